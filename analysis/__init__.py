@@ -1,0 +1,1 @@
+"""From scores to metrics and fronts, with NumPy and pandas."""

@@ -1,0 +1,23 @@
+"""The error that every package raises for bad input."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user supplied is wrong. Commands print the message and exit with status 2."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence offering the nearest valid name, or all of them when none is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in valid}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean '{by_folded[nearest[0]]}'?"
+    return f"Choose from: {name_some(list(by_folded.values()), 20) or 'nothing'}."
+
+
+def name_some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

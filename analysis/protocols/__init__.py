@@ -1,0 +1,1 @@
+"""Which pairs of a data set are scored."""

@@ -1,0 +1,1 @@
+"""fairsweep's public Python interface."""

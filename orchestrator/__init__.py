@@ -1,0 +1,1 @@
+"""Runs a study: decides the jobs, hands them to Ray and keeps the records."""

@@ -1,0 +1,1 @@
+"""Trains and embeds with PyTorch. Knows nothing of Ray, Optuna or MLflow."""

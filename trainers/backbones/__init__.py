@@ -1,0 +1,1 @@
+"""Networks that map a face to an embedding."""

@@ -1,0 +1,1 @@
+"""Losses over the pairs of samples within a batch."""
