@@ -1,6 +1,6 @@
 """Draws one cartoon face from a person's traits and the conditions of a shot."""
 
-import colorsys
+import cmath
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -79,13 +79,15 @@ class _Portrait:
         shift_x, shift_y, zoom, roll, self.smile, self.squint = rng.uniform(-1, 1, 6).tolist()
         half = canvas.width / 2
         self.centre = half * complex(1 + 0.04 * shift_x, 1 + 0.04 * shift_y)
-        self.turn = half * (1 + 0.04 * zoom) * complex(math.cos(0.08 * roll), math.sin(0.08 * roll))
+        self.turn = cmath.rect(half * (1 + 0.04 * zoom), 0.08 * roll)
         self.radius = 0.68 + 0.11 * traits.head_width
         self.eye_y = -0.12 + 0.07 * traits.eye_level
         face_hue = hue + 0.03 * traits.tint
-        self.face_colour = _colour(face_hue, 0.4, 0.8)
-        self.shadow_colour = _colour(face_hue, 0.5, 0.5)
-        self.hair_colour = _colour(hue + 0.2 * traits.hair_hue, 0.6, 0.33 + 0.2 * traits.hair_shade)
+        self.face_colour = _colour(face_hue, 0.5, 0.66)
+        self.shadow_colour = _colour(face_hue, 0.6, 0.38)
+        self.hair_colour = _colour(
+            0.6 + 0.2 * traits.hair_hue, 0.8, 0.24 + 0.15 * traits.hair_shade
+        )
 
     def draw(self) -> None:
         self._head()
@@ -121,7 +123,7 @@ class _Portrait:
         x = side * (0.31 + 0.08 * traits.eye_spacing)
         width = 0.14 + 0.045 * traits.eye_size
         height = width * (0.62 + 0.1 * self.squint)
-        iris_colour = _colour(0.5 + 0.3 * traits.iris_hue, 0.9, 0.4)
+        iris_colour = _colour(0.5 + 0.3 * traits.iris_hue, 1.5, 0.22)
         self._fill_on_face(_oval(x, self.eye_y, width, height), (240, 240, 240))
         self._fill_on_face(_oval(x, self.eye_y, 0.5 * width, height), iris_colour)
         brow_y = self.eye_y - 0.21 - 0.05 * traits.brow_lift - 0.015 * self.squint
@@ -170,12 +172,16 @@ def _oval(x: float, y: float, half_width: float, half_height: float) -> list[Poi
 
 
 def _colour(hue: float, saturation: float, value: float) -> Colour:
-    red, green, blue = colorsys.hsv_to_rgb(hue % 1, saturation, value)
-    return round(255 * red), round(255 * green), round(255 * blue)
+    """Unlike in HSV, every hue is equally bright, so no tint gives a group more contrast."""
+    red, green, blue = (
+        round(255 * value * (1 + saturation * math.cos(math.tau * (hue - channel / 3)) / 2))
+        for channel in range(3)
+    )
+    return red, green, blue
 
 
 def _any_colour(rng: np.random.Generator, saturation: float) -> Colour:
-    return _colour(rng.random(), saturation, rng.uniform(0.3, 0.9))
+    return _colour(rng.random(), saturation, rng.uniform(0.25, 0.75))
 
 
 def _occlude(canvas: Image.Image, rng: np.random.Generator) -> None:

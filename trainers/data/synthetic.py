@@ -39,7 +39,7 @@ class SyntheticSettings(BaseModel):
         description="Identities in the first group over those in the last; 1 makes them equal.",
     )
     difficulty_gap: float = Field(
-        default=0.4,
+        default=0.8,
         ge=0,
         le=10,
         description="People in the first group differ from each other 1 + this times as much as "
