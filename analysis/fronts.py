@@ -1,0 +1,281 @@
+"""Pareto fronts over configurations, with their seeds averaged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import moocore
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from analysis.errors import InputError, name_some, suggest
+from analysis.metrics import ENOUGH_FALSE_MATCHES, METRICS
+from analysis.results import VALIDATION, is_measure, setting_columns
+from analysis.tables import column_key, find_column
+
+SYNTHETIC_NOTE = "These results are synthetic: they say nothing about real faces."
+
+_HIGHER_IS_BETTER = (
+    dict.fromkeys(["acc", "auc", "fdr", "tar", "tpr"], True)
+    | dict.fromkeys(["far", "fmr", "fnmr", "fnr", "fpr", "frr", "garbe", "inequity"], False)
+    | dict.fromkeys(["false_matches", "false_non_matches", "ser", "std"], False)
+    | {name: metric.higher_is_better for name, metric in METRICS.items()}
+)
+_CONFIGURATION = ["config", "postprocess"]
+
+
+@dataclass(frozen=True)
+class Front:
+    points: pd.DataFrame  # a row per cell x configuration x post-processing scored on `dataset`
+    objectives: dict[str, bool]  # column -> whether higher is better
+    dataset: str  # the one shown; empty for a table that names none
+    chosen_on: str
+    settings: list[str]
+    target_fmr: float | None
+    notes: list[str]
+
+    @property
+    def distinct(self) -> pd.DataFrame:
+        """`points` with one row for a configuration that several cells share."""
+        ranked = self.points.assign(is_search=self.points["role"] == "search").sort_values(
+            ["on_front", "is_search"], ascending=[False, True]
+        )
+        kept = ranked.drop_duplicates(_CONFIGURATION).drop(columns="is_search").sort_index()
+        named = self.points[self.points["role"] != "search"]
+        names = named.groupby(_CONFIGURATION)["label"].agg(" = ".join).to_dict()
+        keys = zip(kept["config"], kept["postprocess"], strict=True)
+        kept["label"] = [names.get(key, own) for key, own in zip(keys, kept["label"], strict=True)]
+        return kept
+
+    @property
+    def members(self) -> pd.DataFrame:
+        """The configurations on the front, best first by the first objective."""
+        first, higher = next(iter(self.objectives.items()))
+        distinct = self.distinct
+        return distinct[distinct["on_front"]].sort_values(
+            first, ascending=not higher, kind="stable"
+        )
+
+
+def non_dominated(
+    values: NDArray[np.floating], higher_is_better: Sequence[bool]
+) -> NDArray[np.bool_]:
+    """Which rows no other row beats. Ties are all kept, and a row with a NaN never is."""
+    costs = np.asarray(values, np.float64) * np.where(higher_is_better, -1, 1)
+    defined = ~np.isnan(costs).any(axis=1)
+    kept = np.zeros(len(costs), bool)
+    if defined.any():
+        # Ranks, because moocore uses infinities as sentinels; and it wants two columns or more.
+        ranks = [np.unique(column, return_inverse=True)[1] for column in costs[defined].T]
+        padded = np.column_stack([*ranks, np.zeros(defined.sum())])
+        kept[defined] = moocore.is_nondominated(padded, keep_weakly=True)
+    return kept
+
+
+def known_direction(column: str) -> bool | None:
+    """Whether higher is better, for names such as `tmr`, `fmr/African` and `TAR@FAR=1e-4`."""
+    return _HIGHER_IS_BETTER.get(column_key(column.partition("/")[0].partition("@")[0]))
+
+
+def study_front(
+    results: pd.DataFrame,
+    objectives: Sequence[str],
+    dataset: str | None = None,
+    *,
+    directions: Mapping[str, bool] | None = None,
+    tmr_floor: float | None = None,
+    settings: Sequence[str] | None = None,
+) -> Front:
+    """The front of a results table: chosen on validation, and shown on `dataset`.
+
+    `directions` says whether higher is better, where a name does not. `tmr_floor`, a share of the
+    best TMR, replaces the table's own floors. `settings` are the columns that are not averaged.
+    """
+    absent = [c for c in ("postprocess", "min_tmr", "target_fmr", "synthetic") if c not in results]
+    results = results.reindex(columns=[*results.columns, *absent]).reset_index(drop=True)
+    goals = _goals(results, objectives, directions or {})
+    settings = setting_columns(results.columns) if settings is None else list(settings)
+    measures = [
+        column
+        for column in results
+        if column in goals or is_measure(column) or column in setting_columns([column])
+        if column in goals or column not in settings
+    ]
+    for column in [*measures, "min_tmr"]:
+        numbers = pd.to_numeric(results[column], errors="coerce").astype(float)
+        results[column] = numbers.where(np.isfinite(numbers))
+    rows = _counted_rows(results)
+    shown_on = _shown_dataset(results, rows, dataset)
+    chosen_on = VALIDATION if (rows["dataset"] == VALIDATION).any() else shown_on
+
+    def averaged(name: str) -> pd.DataFrame:
+        return _average_seeds(rows[rows["dataset"] == name], measures, list(goals))
+
+    cells = _cell_configurations(rows, [name for name in settings if name not in measures])
+    deciding = cells.merge(averaged(chosen_on), on=_CONFIGURATION, how="left")
+    scored = deciding["seeds"].notna() & (cells["role"] != "reference")
+    if tmr_floor is not None:
+        cells["min_tmr"] = tmr_floor * deciding.loc[scored, find_column(deciding, "tmr")].max()
+    elif chosen_on != VALIDATION:
+        cells["min_tmr"] = np.nan  # a validation TMR is no yardstick for another data set
+    cells["below_floor"] = deciding.get("tmr", np.nan) < cells["min_tmr"]
+    values = deciding[list(goals)].where(scored & ~cells["below_floor"]).to_numpy(float)
+    cells["on_front"] = non_dominated(values, list(goals.values()))
+
+    used = rows[rows["dataset"].isin([shown_on, chosen_on])]
+    cells["synthetic"] = synthetic = bool(used["synthetic"].isin([True]).any())
+    points = cells.merge(averaged(shown_on), on=_CONFIGURATION)
+    leading = ["label", "cell", "config", "postprocess", "role", "seeds", "on_front", "below_floor"]
+    leading += [column for name in goals for column in (name, f"{name}_std")]
+    points = points[list(dict.fromkeys([*leading, *points.columns]))]
+
+    notes = [SYNTHETIC_NOTE] if synthetic else []
+    if points.empty:
+        notes.append(f"No trial has finished{f' on {shown_on}' if shown_on else ''}.")
+    elif shown_on != chosen_on:
+        notes += _transfer_notes(cells, points, goals, shown_on)
+    elif shown_on not in (VALIDATION, ""):
+        notes.append(
+            f"There are no validation results, so the front was chosen on {shown_on} itself, "
+            "which flatters it."
+        )
+    notes += _exclusion_notes(cells, deciding[scored], list(goals), chosen_on)
+    notes += _noise_notes(points) if "fpd" in goals else []
+    targets = rows.loc[rows["dataset"] == shown_on, "target_fmr"].dropna().unique()
+    target = float(targets[0]) if len(targets) == 1 else None
+    return Front(points, goals, shown_on, chosen_on, settings, target, notes)
+
+
+def _goals(
+    results: pd.DataFrame, objectives: Sequence[str], directions: Mapping[str, bool]
+) -> dict[str, bool]:
+    """The objectives' columns and directions. Adds the column of a metric that nothing reported."""
+    given = {find_column(results, name): higher for name, higher in directions.items()}
+    goals = {}
+    for name in objectives:
+        if name in METRICS and name not in results:
+            results[name] = np.nan
+        column = find_column(results, name)
+        higher = given.get(column, known_direction(column))
+        if higher is None:
+            raise InputError(
+                f"Is a higher '{column}' better? Add --maximize '{column}' if so, "
+                f"or --minimize '{column}'."
+            )
+        goals[column] = higher
+    return goals
+
+
+def _counted_rows(results: pd.DataFrame) -> pd.DataFrame:
+    rows = results[results["status"] == "finished"].astype({"postprocess": object})
+    rows = rows.fillna({"postprocess": "none"})
+    return rows.assign(config=rows["config"].astype(object).fillna(rows["cell"]))
+
+
+def _shown_dataset(results: pd.DataFrame, rows: pd.DataFrame, wanted: str | None) -> str:
+    if wanted is None:
+        finished = list(rows["dataset"].unique())
+        return VALIDATION if VALIDATION in finished or not finished else finished[0]
+    names = [name for name in results["dataset"].dropna().unique() if name]
+    if wanted in names or rows.empty:
+        return wanted
+    for name in names:
+        if name.casefold() == wanted.casefold():
+            return name
+    hint = suggest(wanted, names) if names else "The table has no 'dataset' column."
+    raise InputError(f"There is no data set '{wanted}'. {hint}")
+
+
+def _average_seeds(rows: pd.DataFrame, measures: list[str], goals: list[str]) -> pd.DataFrame:
+    """A row per configuration. A measure that one seed lacks is undefined for them all."""
+    is_final = rows["role"] == "final"
+    # The search's own seed was picked for looking good, so fresh seeds replace it.
+    rows = rows[is_final | ~rows["config"].isin(rows.loc[is_final, "config"])]
+    trials = rows.drop_duplicates([*_CONFIGURATION, "trial"]).groupby(_CONFIGURATION, sort=False)
+    seeds = trials.size()
+    complete = trials[measures].count().eq(seeds, axis=0)
+    spread = trials[goals].std().where(complete[goals]).add_suffix("_std")
+    means = trials[measures].mean().where(complete)
+    # A table that was averaged already may bring its own spread.
+    return means.join(spread.drop(columns=measures, errors="ignore")).assign(seeds=seeds)
+
+
+def _cell_configurations(rows: pd.DataFrame, settings: list[str]) -> pd.DataFrame:
+    keys = ["cell", *_CONFIGURATION]
+    finals_first = rows.sort_values("role", key=lambda role: role != "final", kind="stable")
+    cells = finals_first.drop_duplicates(keys)[[*keys, "role", "min_tmr", *settings]]
+    cells = cells.sort_index().reset_index(drop=True)
+    labels = {}
+    for (cell, postprocess), group in cells.groupby(["cell", "postprocess"], sort=False):
+        name = cell if postprocess == "none" else f"{cell} + {postprocess}"
+        varying = [key for key in settings if group[key].astype(str).nunique(dropna=False) > 1]
+        only_pick = (group["role"] != "search").sum() == 1
+        for index, row in group.to_dict("index").items():
+            detail = "" if only_pick and row["role"] != "search" else _short_settings(row, varying)
+            labels[index] = f"{name}: {detail}" if detail else name
+    return cells.assign(label=pd.Series(labels, dtype=object))
+
+
+def _short_settings(row: Mapping[str, object], keys: list[str]) -> str:
+    endings = [key.rpartition(".")[2] for key in keys]
+    parts = []
+    for key, ending in zip(keys, endings, strict=True):
+        value = row[key]
+        if isinstance(value, str) and value != "none":
+            parts.append(value)  # a word such as semi_hard says what it sets
+        elif pd.isna(value) is not True:
+            parts.append(
+                f"{ending if endings.count(ending) == 1 else key}={format_value(value, 2)}"
+            )
+    return ", ".join(parts)
+
+
+def format_value(value: object, digits: int = 4) -> str:
+    """A measure or a setting in a few characters. Whole numbers are never rounded."""
+    if not isinstance(value, float):
+        return str(value)
+    if np.isnan(value):
+        return "undefined"
+    return f"{value:.0f}" if value.is_integer() or value >= 10**digits else f"{value:.{digits}g}"
+
+
+def _transfer_notes(
+    cells: pd.DataFrame, points: pd.DataFrame, goals: dict[str, bool], dataset: str
+) -> list[str]:
+    """What became of the validation front on a test set."""
+    notes = [f"The front was chosen on validation, so other points may beat it on {dataset}."]
+    chosen, shown = (len(t[t["on_front"]].groupby(_CONFIGURATION)) for t in (cells, points))
+    if shown < chosen:
+        notes.append(f"Not scored on {dataset}: {chosen - shown} of the front's {chosen} members.")
+    for name in goals:
+        if undefined := list(points.loc[points[name].isna(), "label"]):
+            notes.append(f"'{name}' is undefined on {dataset} for: {name_some(undefined, 3)}.")
+    return notes
+
+
+def _exclusion_notes(
+    cells: pd.DataFrame, deciding: pd.DataFrame, goals: list[str], chosen_on: str
+) -> list[str]:
+    where = f" on {chosen_on}" if chosen_on else ""
+    notes = []
+    if below := len(cells[cells["below_floor"]].groupby(_CONFIGURATION)):
+        noun = "configuration is" if below == 1 else "configurations are"
+        notes.append(f"{below} {noun} below the TMR floor{where}, and so on no front.")
+    for name in goals:
+        if undefined := list(deciding.loc[deciding[name].isna(), "label"]):
+            notes.append(
+                f"Off the front because '{name}' is undefined{where} in at least one run: "
+                f"{name_some(undefined, 3)}."
+            )
+    return notes
+
+
+def _noise_notes(points: pd.DataFrame) -> list[str]:
+    if "false_matches" not in points or not points["false_matches"].min() < ENOUGH_FALSE_MATCHES:
+        return []
+    fewest, most = points["false_matches"].agg(["min", "max"]).round()
+    count = f"{fewest:.0f}" if fewest == most else f"as few as {fewest:.0f}"
+    return [
+        f"FPD rests on {count} false {'match' if fewest == 1 else 'matches'} per model. "
+        f"Below {ENOUGH_FALSE_MATCHES}, chance moves it more than most methods do."
+    ]
