@@ -1,0 +1,89 @@
+"""`fairsweep pareto`: the front of a study, an MLflow experiment or any table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from analysis.errors import InputError, suggest
+from analysis.fronts import Front, format_value
+from analysis.report.front import check_suffix, save_fronts
+from analysis.report.plain_table import table_front
+from analysis.tables import column_key, read_table
+
+_RESULT_FILES = ("results.parquet", "results.csv")
+
+
+def run(
+    source: str,
+    out: Path,
+    *,
+    x: str = "fpd",
+    y: str = "tmr",
+    dataset: str | None = None,
+    experiment: str | None = None,
+    maximize: Sequence[str] = (),
+    minimize: Sequence[str] = (),
+    tmr_floor: float | None = None,
+) -> None:
+    out = out.expanduser()
+    check_suffix(out)
+    if column_key(x) == column_key(y):
+        raise InputError(f"--x and --y are both '{x}'. Name two different columns.")
+    if tmr_floor is not None and not 0 <= tmr_floor <= 1:
+        raise InputError(f"--tmr-floor is a share of the best TMR, such as 0.9, not {tmr_floor:g}.")
+    for name in maximize:
+        if column_key(name) in map(column_key, minimize):
+            raise InputError(f"'{name}' is given to both --maximize and --minimize. Keep one.")
+    directions = dict.fromkeys(maximize, True) | dict.fromkeys(minimize, False)
+
+    numeric = [x, y, "min_tmr", "target_fmr", *([] if tmr_floor is None else ["tmr"])]
+    table = _read_source(source, experiment, out, numeric)
+    front = table_front(table, [x, y], dataset, directions=directions, tmr_floor=tmr_floor)
+    save_fronts([front], out, keep_axes=True)
+    print(*_member_lines(front), *front.notes, f"Wrote {out}", sep="\n")
+
+
+def _read_source(
+    source: str, experiment: str | None, out: Path, numeric: Sequence[str]
+) -> pd.DataFrame:
+    if "://" in source:
+        return _read_mlflow(source, experiment)
+    path = Path(source).expanduser()
+    if not path.exists():
+        neighbours = [str(other) for other in sorted(path.parent.glob("*"))]
+        hint = f" {suggest(str(path), neighbours)}" if neighbours else ""
+        raise InputError(f"There is no file or folder {path}.{hint}")
+    if path.is_file() and path.suffix.lower() == ".db":
+        return _read_mlflow(f"sqlite:///{path.resolve()}", experiment)
+    if experiment is not None:
+        raise InputError(f"--experiment needs an MLflow URI or .db file, and {path} is neither.")
+    tables = [path]
+    if path.is_dir():
+        tables = [path / name for name in _RESULT_FILES if (path / name).exists()]
+        if not tables:
+            raise InputError(f"{path} has no {_RESULT_FILES[0]}. Name a study's output folder.")
+    if out.exists() and any(out.samefile(table) for table in tables):
+        raise InputError(f"--out would overwrite the source, {out}. Choose another name.")
+    return read_table(tables[0], numeric=numeric)
+
+
+def _read_mlflow(uri: str, experiment: str | None) -> pd.DataFrame:
+    # MLflow takes seconds to import.
+    from analysis.mlflow_runs import read_results
+
+    return read_results(uri, experiment)
+
+
+def _member_lines(front: Front) -> list[str]:
+    members = front.members
+    where = f" on {front.dataset}" if front.dataset else ""
+    if members.empty:
+        return [f"The front has no member{where}."]
+    lines = [f"Pareto front{where}: {len(members)} of {len(front.distinct)} configurations"]
+    width = max(len(label) for label in members["label"])
+    for row in members.to_dict("records"):
+        values = [f"{name} {format_value(row[name]):<8}" for name in front.objectives]
+        seeds = f"mean of {row['seeds']} seeds" if row["seeds"] > 1 else ""
+        lines.append(f"  {row['label']:<{width}}  {' '.join(values)} {seeds}".rstrip())
+    return lines
