@@ -1,0 +1,105 @@
+"""What every part of a recipe has in common."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
+
+
+class ComponentSettings(BaseModel):
+    """A component's settings. Each field is a key of the study file, and can be searched."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True
+    )
+
+
+@dataclass(frozen=True)
+class OnlyWith:
+    """Marks, in `Annotated`, a setting that exists only for some values of another."""
+
+    key: str
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a component may know of the run that it is part of."""
+
+    image_size: int
+    batch_size: int
+    epochs: int
+    embedding_size: int
+    # The head's logit scale, or None if it has none.
+    scale: float | None
+    group_names: tuple[str, ...]
+    # Both have an entry per training identity.
+    identity_sizes: NDArray[np.int64]
+    identity_groups: NDArray[np.int32]
+
+    @property
+    def group_sizes(self) -> NDArray[np.float64]:
+        """Training images per group."""
+        sizes = np.bincount(self.identity_groups, self.identity_sizes, len(self.group_names))
+        return sizes.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The labels of a step's samples, over all workers."""
+
+    identity: Tensor
+    group: Tensor
+    # Class labels by variation, such as the strength of blur that augmentation applied.
+    variations: Mapping[str, Tensor]
+
+
+class Component:
+    name: ClassVar[str]
+    # Raised by a fix that changes results, so that stored runs are trained again.
+    revision: ClassVar[int] = 1
+    # A recipe is refused unless its data or another component provides all that this one needs.
+    needs: ClassVar[frozenset[str]] = frozenset()
+    provides: ClassVar[frozenset[str]] = frozenset()
+
+    class Settings(ComponentSettings):
+        pass
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        super().__init__()
+        self.settings = settings
+        self.context = context
+
+    @classmethod
+    def problems(cls, settings: Any, context: Context) -> Iterable[str]:
+        """Reasons why these settings cannot work in this run. Asked before anything starts."""
+        return ()
+
+
+class LossComponent(Component, nn.Module):
+    """A part of the objective. Its `forward` is pure: state changes only in the two hooks.
+
+    Each numeric setting is also an attribute of the same name, as a buffer. A compiled graph
+    then serves every searched value, where a Python number would compile it again.
+    """
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        super().__init__(settings, context)
+        for name, value in settings:
+            if type(value) in (int, float):
+                self.set_constant(name, value)
+
+    def set_constant(self, name: str, value: float | NDArray[Any]) -> None:
+        """Keep a value on the run's device, outside checkpoints."""
+        self.register_buffer(name, torch.tensor(value, dtype=torch.float64), persistent=False)
+
+    def after_step(self, features: Tensor, batch: Batch) -> None:
+        """Update state from the step's detached embeddings."""
+
+    def after_epoch(self) -> None:
+        """Update state at the end of an epoch."""

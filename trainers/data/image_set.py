@@ -1,0 +1,55 @@
+"""An indexed set of labelled face images. It holds no pixels, so it is cheap to send to workers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.protocols.labels import Labels
+from trainers.identifiers import digest
+
+
+class ImageSource(Protocol):
+    def read(self, index: int, size: int) -> NDArray[np.uint8]:
+        """An RGB image as [size, size, 3]."""
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    source: ImageSource
+    # Per image: its index in the source, and a hash of its content.
+    rows: NDArray[np.intp]
+    hashes: NDArray[np.uint64]
+    labels: Labels
+    synthetic: bool = False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, indices: NDArray[np.intp], size: int) -> NDArray[np.uint8]:
+        return np.stack([self.source.read(int(row), size) for row in self.rows[indices]])
+
+    def take(self, indices: NDArray[np.intp]) -> "ImageSet":
+        return ImageSet(
+            self.source,
+            self.rows[indices],
+            self.hashes[indices],
+            self.labels.take(indices),
+            self.synthetic,
+        )
+
+    def of_identities(self, identities: NDArray[np.intp]) -> "ImageSet":
+        return self.take(np.flatnonzero(np.isin(self.labels.identity, identities)))
+
+    @cached_property
+    def pixels_id(self) -> str:
+        """Identifies the images and their order, wherever the files lie."""
+        return digest(self.hashes.astype("<u8").tobytes())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the images and how they fall into identities and groups."""
+        labels = (self.labels.identity, self.labels.identity_groups)
+        return digest(self.pixels_id, *(array.astype("<i4").tobytes() for array in labels))

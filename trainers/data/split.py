@@ -1,0 +1,38 @@
+"""Splits a data set by identity, within each group."""
+
+import numpy as np
+
+from trainers.data.image_set import ImageSet
+from trainers.identifiers import digest
+
+
+def split_identities(
+    images: ImageSet, validation_share: float, meta_share: float, seed: int
+) -> tuple[ImageSet, ImageSet, ImageSet]:
+    """Training, validation and meta images. Every group keeps an identity for training.
+
+    Identities are ranked by a hash of their name, so adding some to the data moves few others.
+    The two held-out parts come from opposite ends of the ranking: neither depends on the other.
+    """
+    labels = images.labels
+    ranks = np.array([digest(seed, name) for name in labels.identity_names])
+    train, validation, meta = [], [], []
+    for group in range(len(labels.group_names)):
+        members = np.flatnonzero(labels.identity_groups == group)
+        members, count = members[np.argsort(ranks[members])], len(members)
+        start = min(round(validation_share * count), count - 1)
+        end = max(count - round(meta_share * count), start + 1)
+        validation.append(members[:start])
+        train.append(members[start:end])
+        meta.append(members[end:])
+    first, second, third = (
+        images.of_identities(np.concatenate(part)) for part in (train, validation, meta)
+    )
+    return first, second, third
+
+
+def sample_identities(images: ImageSet, limit: int) -> ImageSet:
+    """About `limit` images: whole identities, the same share of each group, always the same."""
+    if len(images) <= limit:
+        return images
+    return split_identities(images, limit / len(images), 0, seed=0)[1]

@@ -1,0 +1,51 @@
+"""AdaFace (Kim et al. 2022)."""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from trainers.component import Batch, Context
+from trainers.heads.base import MarginHead
+
+_EPSILON = 1e-3
+
+
+class AdaFace(MarginHead):
+    """Adapts the margin to the embedding's norm, which stands in for image quality."""
+
+    name = "adaface"
+    margin: Tensor
+    concentration: Tensor
+    momentum: Tensor
+    norm_mean: Tensor
+    norm_std: Tensor
+
+    class Settings(MarginHead.Settings):
+        margin: float = Field(0.4, ge=0, le=1.5)
+        concentration: float = Field(0.333, ge=0)
+        momentum: float = Field(0.01, gt=0, le=1)
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.register_buffer("norm_mean", torch.tensor(20.0))
+        self.register_buffer("norm_std", torch.tensor(100.0))
+
+    def lower(self, cosine: Tensor, features: Tensor) -> Tensor:
+        norms, mean, std = self._norm_statistics(features)
+        quality = (self.concentration * (norms - mean) / (std + _EPSILON)).clamp(-1, 1)
+        angle = (cosine.acos() - self.margin * quality).clamp(_EPSILON, math.pi - _EPSILON)
+        return angle.cos() - self.margin * (1 + quality)
+
+    def after_step(self, features: Tensor, batch: Batch) -> None:
+        _, mean, std = self._norm_statistics(features)
+        self.norm_mean.copy_(mean)
+        self.norm_std.copy_(std)
+
+    def _norm_statistics(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """This batch's norms, and the moving averages as they stand once it is counted."""
+        norms = features.detach().norm(dim=1).clamp(_EPSILON, 100)
+        mean = self.norm_mean + self.momentum * (norms.mean() - self.norm_mean)
+        std = self.norm_std + self.momentum * (norms.std() - self.norm_std)
+        return norms, mean, std

@@ -1,0 +1,19 @@
+"""CosFace (Wang et al. 2018)."""
+
+from pydantic import Field
+from torch import Tensor
+
+from trainers.heads.base import MarginHead
+
+
+class CosFace(MarginHead):
+    """Subtracts a margin from the target cosine."""
+
+    name = "cosface"
+    margin: Tensor
+
+    class Settings(MarginHead.Settings):
+        margin: float = Field(0.4, ge=0, le=2)
+
+    def lower(self, cosine: Tensor, features: Tensor) -> Tensor:
+        return cosine - self.margin

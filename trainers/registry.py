@@ -1,0 +1,100 @@
+"""Finds a component by its name, or a user's own by `module:Class`."""
+
+import importlib
+import inspect
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from analysis.errors import InputError, suggest
+from trainers.backbones.base import Backbone
+from trainers.backbones.iresnet import IResNet18, IResNet34, IResNet50, IResNet100
+from trainers.backbones.tiny import Tiny
+from trainers.component import Component
+from trainers.data.augmentations import Augmentation, Blur, Flip, Occlusion, Shift
+from trainers.data.samplers import MatedSampler, RandomSampler, Sampler
+from trainers.heads.adaface import AdaFace
+from trainers.heads.arcface import ArcFace
+from trainers.heads.base import Head
+from trainers.heads.cosface import CosFace
+from trainers.identifiers import digest
+from trainers.optimizers import SGD, AdamW, Optimizer
+from trainers.pair_losses.base import PairLoss
+from trainers.pair_losses.descon import DeSCon
+from trainers.pair_losses.multi_similarity import MultiSimilarity
+from trainers.pair_losses.triplet import Triplet
+from trainers.schedules import Cosine, Polynomial, Schedule, Step
+from trainers.weightings import GroupWeighting, Weighting
+
+
+@dataclass(frozen=True)
+class Kind:
+    base: type[Component]
+    built_in: tuple[type[Component], ...]
+
+
+KINDS = {
+    "backbone": Kind(Backbone, (Tiny, IResNet18, IResNet34, IResNet50, IResNet100)),
+    "head": Kind(Head, (ArcFace, CosFace, AdaFace)),
+    "pair_loss": Kind(PairLoss, (DeSCon, Triplet, MultiSimilarity)),
+    "weighting": Kind(Weighting, (GroupWeighting,)),
+    "optimizer": Kind(Optimizer, (SGD, AdamW)),
+    "schedule": Kind(Schedule, (Cosine, Step, Polynomial)),
+    "sampler": Kind(Sampler, (RandomSampler, MatedSampler)),
+    "augment": Kind(Augmentation, (Flip, Shift, Blur, Occlusion)),
+}
+
+
+def allow_plugins_from(folder: Path) -> None:
+    # Last on the path, so that a user's `analysis.py` cannot hide one of our packages.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def canonical_name(name: str) -> str:
+    """Built-in names ignore case, since papers write ArcFace and IResNet50."""
+    return name if ":" in name else name.lower().replace("-", "_")
+
+
+def find(kind: str, name: str) -> type[Component]:
+    if ":" in name:
+        return _import_plugin(kind, name)
+    built_in = {component.name: component for component in KINDS[kind].built_in}
+    if name not in built_in:
+        raise InputError(f"there is no {kind} called '{name}'. {suggest(name, built_in)}")
+    return built_in[name]
+
+
+@cache
+def revision(kind: str, name: str) -> str:
+    """What stands for the component's behaviour in a recipe's id."""
+    component = find(kind, name)
+    if ":" not in name:
+        return str(component.revision)
+    # Whole modules, so that an edit to a helper function or to the user's own base class counts.
+    modules = {sys.modules[parent.__module__] for parent in component.__mro__}
+    own = [module for module in modules if _is_users(module.__name__)]
+    return digest(component.revision, sorted(inspect.getsource(module) for module in own))
+
+
+def _is_users(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package not in {"trainers", "torch", *sys.stdlib_module_names}
+
+
+def _import_plugin(kind: str, name: str) -> type[Component]:
+    module_name, _, class_name = name.partition(":")
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise InputError(f"cannot import '{name}': {type(error).__name__}: {error}") from error
+    if not hasattr(module, class_name):
+        classes = [key for key, value in vars(module).items() if inspect.isclass(value)]
+        raise InputError(f"{module_name} has no '{class_name}'. {suggest(class_name, classes)}")
+    component, base = getattr(module, class_name), KINDS[kind].base
+    if not (inspect.isclass(component) and issubclass(component, base)):
+        raise InputError(f"'{name}' must be a subclass of fairsweep.{base.__name__}")
+    if not issubclass(component.Settings, base.Settings):
+        raise InputError(f"the Settings of '{name}' must extend fairsweep.{base.__name__}.Settings")
+    return component
