@@ -1,5 +1,6 @@
-"""The error that every package raises for bad input."""
+"""The error that every package raises for bad input, and the wording of messages."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -21,3 +22,8 @@ def name_some(names: Sequence[str], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def without_credentials(text: str) -> str:
+    """The text with the user name and password of any URI in it removed."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)

@@ -111,13 +111,14 @@ def study_front(
     def averaged(name: str) -> pd.DataFrame:
         return _average_seeds(rows[rows["dataset"] == name], measures, list(goals))
 
+    # Without validation, each data set has a floor of its own.
+    rows = rows.assign(min_tmr=rows["min_tmr"].where(rows["dataset"] == chosen_on))
+    rows["min_tmr"] = rows.groupby("cell")["min_tmr"].transform("max")
     cells = _cell_configurations(rows, [name for name in settings if name not in measures])
     deciding = cells.merge(averaged(chosen_on), on=_CONFIGURATION, how="left")
     scored = deciding["seeds"].notna() & (cells["role"] != "reference")
     if tmr_floor is not None:
         cells["min_tmr"] = tmr_floor * deciding.loc[scored, find_column(deciding, "tmr")].max()
-    elif chosen_on != VALIDATION:
-        cells["min_tmr"] = np.nan  # a validation TMR is no yardstick for another data set
     cells["below_floor"] = deciding.get("tmr", np.nan) < cells["min_tmr"]
     values = deciding[list(goals)].where(scored & ~cells["below_floor"]).to_numpy(float)
     cells["on_front"] = non_dominated(values, list(goals.values()))

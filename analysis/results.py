@@ -1,8 +1,11 @@
 """The columns of a study's results table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from analysis.metrics import GROUP_MEASURES, METRICS
+import pandas as pd
+
+from analysis.metrics import GROUP_MEASURES, METRICS, Measures
 
 VALIDATION = "validation"
 
@@ -28,11 +31,48 @@ LEADING_COLUMNS = (
 MEASURE_COLUMNS = tuple(dict.fromkeys(["threshold", *METRICS, *GROUP_MEASURES]))
 CONTEXT_COLUMNS = (
     "target_fmr",  # the operating point that was asked for; `fmr` is the rate reached
-    "min_tmr",  # the validation TMR that this cell needs to be on a front
+    "min_tmr",  # the TMR that this cell needs, on the set that chooses the front
     "baseline",  # the cell that this one is compared with
     "synthetic",  # whether the training or the evaluation data were drawn, not real
     "error",  # why the trial failed
 )
+_COUNTS = ("false_matches", "impostors", "false_non_matches", "genuines")
+
+
+def trial_row(
+    trial: Mapping[str, Any], dataset: str, shared: Mapping[str, Any], measures: Measures | None
+) -> dict[str, Any] | None:
+    """A trial's row for a data set, or None while it has neither measures nor an `error`."""
+    if measures is None and trial["error"] is None:
+        return None
+    outcome = {"status": "failed"} if measures is None else {"status": "finished", "error": None}
+    where = {"dataset": dataset, "postprocess": "none"}
+    return {**trial, **where, **outcome, **shared, **(measures or {})}
+
+
+def results_table(
+    rows: Sequence[Mapping[str, Any]], settings: Sequence[Mapping[str, Any]]
+) -> pd.DataFrame:
+    """The rows in the table's column order, beside those of their settings that vary."""
+    table = pd.DataFrame(list(rows))
+    of_groups = sorted(column for column in table if "/" in column)
+    order = dict.fromkeys([*LEADING_COLUMNS, *MEASURE_COLUMNS, *CONTEXT_COLUMNS, *of_groups])
+    table = table.reindex(columns=list(order))
+    for column in table:
+        if column.partition("/")[0] in _COUNTS:
+            table[column] = table[column].astype("Int64")
+        elif is_measure(column) or column == "min_tmr":
+            table[column] = table[column].astype(float)
+        elif column in ("run_id", "baseline", "error"):
+            table[column] = table[column].astype("string")
+    varying = {}
+    for key in sorted({key for entry in settings for key in entry}):
+        values = [entry.get(key) for entry in settings]
+        if len(set(values)) > 1:
+            kinds = {type(value) for value in values if value is not None}
+            dtype = "Int64" if kinds == {int} else "string" if str in kinds else float
+            varying[key] = pd.Series(values, dtype=object).astype(dtype)
+    return pd.concat([table, pd.DataFrame(varying)], axis=1)
 
 
 def is_measure(column: str) -> bool:

@@ -1,1 +1,50 @@
-"""fairsweep's public Python interface."""
+"""fairsweep's public Python interface: running a study, and the base classes for plug-ins.
+
+The packages `orchestrator`, `search_spaces`, `trainers` and `analysis` are private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from analysis.errors import InputError
+    from fairsweep._study import Study, draw_front, read_results
+    from trainers.backbones.base import Backbone
+    from trainers.component import Batch, Context
+    from trainers.heads.base import Head, MarginHead
+    from trainers.pair_losses.base import PairLoss
+    from trainers.weightings import Weighting
+
+# Imported on first use, so that reading results loads no torch.
+_HOMES = {
+    "Backbone": "trainers.backbones.base",
+    "Batch": "trainers.component",
+    "Context": "trainers.component",
+    "Head": "trainers.heads.base",
+    "InputError": "analysis.errors",
+    "MarginHead": "trainers.heads.base",
+    "PairLoss": "trainers.pair_losses.base",
+    "Study": "fairsweep._study",
+    "Weighting": "trainers.weightings",
+    "draw_front": "fairsweep._study",
+    "read_results": "fairsweep._study",
+}
+__all__ = [
+    "Backbone",
+    "Batch",
+    "Context",
+    "Head",
+    "InputError",
+    "MarginHead",
+    "PairLoss",
+    "Study",
+    "Weighting",
+    "draw_front",
+    "read_results",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fairsweep' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

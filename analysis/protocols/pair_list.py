@@ -50,7 +50,9 @@ class PairList(Protocol):
         if len(accuracies) == len(labels.group_names):
             measures["accuracy"] = float(np.mean(list(accuracies.values())))
         if len(labels.group_names) > 1:
-            measures |= {group_column("accuracy", name): value for name, value in accuracies.items()}
+            measures |= {
+                group_column("accuracy", name): value for name, value in accuracies.items()
+            }
         return measures
 
 

@@ -1,1 +1,16 @@
 """The only code that imports Ray."""
+
+import os
+
+# Ray reads these when it is imported.
+os.environ.update(
+    {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Under `uv run`, Ray would upload the current folder and start each worker through uv.
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+        "RAY_TRAIN_V2_ENABLED": "1",
+        # The default of 2 s would be added to every step of a TorchTrainer's start and end.
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    }
+)

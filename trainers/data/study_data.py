@@ -31,3 +31,8 @@ class StudyData:
     meta: ImageSet | None
     # `validation` first, if there is one, then the test sets.
     evaluation: Mapping[str, EvaluationSet]
+
+    @property
+    def synthetic(self) -> bool:
+        """Whether any of it is drawn rather than real."""
+        return self.train.synthetic or any(s.images.synthetic for s in self.evaluation.values())

@@ -1,0 +1,62 @@
+"""The notebook API."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from analysis.fronts import study_front
+from analysis.report.front import save_fronts
+from analysis.tables import read_table
+
+
+class Study:
+    """A study file, checked against its data. Bad input raises `InputError`."""
+
+    def __init__(
+        self, file: str | Path, *, overrides: Sequence[str] = (), output: str | Path | None = None
+    ) -> None:
+        """`overrides` are `KEY=VALUE` texts, as `--set` takes them."""
+        from orchestrator.job_copy import with_lasting_output
+        from search_spaces.study import load_study
+
+        study = load_study(Path(file).expanduser(), overrides, str(output) if output else None)
+        self._study = with_lasting_output(study)
+
+    @property
+    def cells(self) -> list[str]:
+        return [cell.name for cell in self._study.cells]
+
+    @property
+    def output(self) -> str:
+        return self._study.output
+
+    def run(self) -> pd.DataFrame:
+        """Run or resume the study, and return its results table."""
+        from orchestrator.console import show_log
+        from orchestrator.driver import run_study
+
+        show_log()
+        outcome = run_study(self._study)
+        if outcome.interrupted:
+            raise KeyboardInterrupt
+        return outcome.results
+
+
+def read_results(output: str | Path) -> pd.DataFrame:
+    """The results table in a study's output folder."""
+    return read_table(Path(output).expanduser() / "results.parquet")
+
+
+def draw_front(
+    results: pd.DataFrame,
+    out: str | Path,
+    *,
+    x: str = "fpd",
+    y: str = "tmr",
+    dataset: str | None = None,
+) -> pd.DataFrame:
+    """Write the front as `fairsweep pareto` does, and return its configurations."""
+    front = study_front(results, [x, y], dataset)
+    save_fronts([front], Path(out).expanduser(), keep_axes=True)
+    return front.members

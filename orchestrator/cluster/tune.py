@@ -1,0 +1,154 @@
+"""Runs jobs as the trials of a fresh Ray Tune `Tuner`.
+
+Tune places and watches the jobs, and decides nothing: its searcher hands out whatever the
+dispatcher has next. Its own snapshots are never restored, because they lag behind the records.
+"""
+
+import logging
+import tempfile
+from typing import Any, Protocol
+
+import torch
+from ray import tune
+from ray.tune.experiment import Trial
+
+from orchestrator.cluster.capacity import Request, live_nodes, make_request
+from orchestrator.cluster.connect import connect, environment, is_private
+from orchestrator.cluster.worker import make_worker
+from orchestrator.job import Job, Workspace, as_failure, run_job
+from orchestrator.store.trial_folder import Failure
+from search_spaces.schema import Resources
+
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    # The searcher limits how many run at once, and follows the cluster as it changes.
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
+}
+
+log = logging.getLogger("fairsweep")
+
+
+class Dispatcher(Protocol):
+    def next_job(self) -> Job | None:
+        """A job to start now, or None if there is none until a running one ends."""
+
+    def job_ended(self, job: Job, failure: Failure | None) -> None: ...
+
+    def tick(self) -> None:
+        """Called several times a second."""
+
+
+def run_jobs(dispatcher: Dispatcher, workspace: Workspace, resources: Resources) -> None:
+    """Run until the dispatcher has no job and none is running."""
+    private = is_private()
+    may_use_train = (
+        resources.launcher == "train"
+        or resources.workers > 1
+        or (resources.launcher == "auto" and resources.gpus != 0 and torch.cuda.device_count() > 0)
+    )
+    with (
+        connect(needs_dashboard=may_use_train),
+        environment(_TUNE_SETTINGS),
+        tempfile.TemporaryDirectory(prefix="fairsweep-", ignore_cleanup_errors=True) as scratch,
+    ):
+        for noisy in ("ray", "ray.tune", "ray.train"):
+            logging.getLogger(noisy).setLevel(logging.CRITICAL)
+        request = make_request(resources, live_nodes())
+        bridge = _Bridge(dispatcher, request)
+        log.info(
+            f"Running {bridge.slots()} trial(s) at a time on {'this machine' if private else 'Ray'}"
+            f", each on {request}{' under Ray Train' if request.uses_train else ''}."
+        )
+        # Around a TorchTrainer the trial only waits, and Tune refuses a request for nothing.
+        needs = {"cpu": 0.0, "memory": 1 << 20} if request.uses_train else {"cpu": request.cpus}
+        needs |= {} if request.uses_train else {"gpu": request.gpus}
+        trainable = tune.with_parameters(
+            _trial, workspace=workspace, request=request, private=private
+        )
+        tune.Tuner(
+            tune.with_resources(trainable, needs),
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(bridge),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="jobs", storage_path=scratch, verbose=0, callbacks=[_Watcher(bridge)]
+            ),
+        ).fit()
+
+
+def _trial(
+    config: dict[str, Any], workspace: Workspace, request: Request, private: bool
+) -> dict[str, Any]:
+    job = config["job"]
+    if request.uses_train:
+        from orchestrator.cluster.train import run_with_train
+
+        return {"failure": run_with_train(job, workspace, request, private)}
+    try:
+        run_job(
+            job, workspace, make_worker(request, torch.device("cuda" if request.gpus else "cpu"))
+        )
+    # Returned, not raised: Tune would discard the actor, and a new one takes seconds to start.
+    except Exception as error:
+        return {"failure": as_failure(error)}
+    finally:
+        torch.cuda.empty_cache()
+    return {"failure": None}
+
+
+class _Bridge:
+    def __init__(self, dispatcher: Dispatcher, request: Request) -> None:
+        self.dispatcher, self._request = dispatcher, request
+        self.jobs: dict[str, Job] = {}
+
+    def slots(self) -> int:
+        return max(1, self._request.workers_on(live_nodes()) // self._request.workers)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # Tune pickles its searcher and callbacks into snapshots that nothing reads.
+        return type(None), ()
+
+
+class _Searcher(tune.search.Searcher):
+    def __init__(self, bridge: _Bridge) -> None:
+        super().__init__()
+        self._bridge = bridge
+
+    def suggest(self, trial_id: str) -> Any:
+        bridge = self._bridge
+        if len(bridge.jobs) < bridge.slots() and (job := bridge.dispatcher.next_job()):
+            bridge.jobs[trial_id] = job
+            return {"job": job}
+        return None if bridge.jobs else self.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The watcher reports this, since only it is told why a trial failed."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """The records are the searcher's state."""
+
+
+class _Watcher(tune.Callback):
+    def __init__(self, bridge: _Bridge) -> None:
+        self._bridge = bridge
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        self._bridge.dispatcher.tick()
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+        self._end(trial, trial.last_result["failure"])
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+        reason = str(trial.get_error()).strip().rpartition("\n")[2][:300]
+        self._end(trial, Failure("lost", f"the worker was lost: {reason}"))
+
+    def _end(self, trial: Trial, failure: Failure | None) -> None:
+        if job := self._bridge.jobs.pop(trial.trial_id, None):
+            self._bridge.dispatcher.job_ended(job, failure)

@@ -1,0 +1,131 @@
+"""`fairsweep plan`: checks a study, and says what running it would do."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from analysis.fronts import SYNTHETIC_NOTE
+from analysis.metrics import format_rate
+from orchestrator.console import console, print_table
+from orchestrator.job_copy import with_lasting_output
+from orchestrator.schedule import CellPlan, Plan, Schedule
+from orchestrator.store.files import Files
+from orchestrator.store.records import Records
+from search_spaces.baselines import differences
+from search_spaces.study import load_study
+from trainers.data.image_set import ImageSet
+
+log = logging.getLogger("fairsweep")
+
+
+def run(file: Path, overrides: Sequence[str], output: str | None, as_json: bool) -> None:
+    study = with_lasting_output(load_study(file, overrides, output))
+    files = Files(study.output)
+    summary = summarise(Schedule(study, Records(files)).plan(), files)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        _print(summary)
+
+
+def summarise(plan: Plan, files: Files) -> dict[str, Any]:
+    study = plan.study
+    data = {"train": _describe_images(study.data.train)}
+    if study.data.meta is not None:
+        data["meta"] = _describe_images(study.data.meta)
+    scored = {
+        name: _describe_images(evaluation.images)
+        | {
+            "fmr": evaluation.fmr,
+            "false_matches": evaluation.protocol.false_match_budget(
+                evaluation.images.labels, evaluation.fmr
+            ),
+        }
+        for name, evaluation in study.data.evaluation.items()
+    }
+    return {
+        "name": study.name,
+        "output": files.describe(),
+        "synthetic": study.data.synthetic,
+        "data": data | scored,
+        "cells": [_describe_cell(plan, entry) for entry in plan.cells.values()],
+        "runs_left": plan.runs_left(),
+        "warnings": list(study.warnings),
+    }
+
+
+def _describe_images(images: ImageSet) -> dict[str, Any]:
+    labels = images.labels
+    return {
+        "images": len(images),
+        "identities": len(labels.identity_names),
+        "groups": {
+            name: int((labels.group == index).sum())
+            for index, name in enumerate(labels.group_names)
+        },
+    }
+
+
+def _describe_cell(plan: Plan, entry: CellPlan) -> dict[str, Any]:
+    cell, statuses = entry.cell, [trial.status for trial in entry.trials]
+    baseline = plan.study.cell(cell.baseline) if cell.baseline else cell
+    return {
+        "name": cell.name,
+        "baseline": cell.baseline,
+        "settings": cell.settings({}),
+        "search": {key: str(distribution) for key, distribution in cell.space.items()},
+        "search_trials": cell.budget,
+        "seeds": list(plan.study.seeds),
+        "finished": statuses.count("finished"),
+        "failed": statuses.count("failed"),
+        "left": statuses.count("pending") + plan.unplanned_runs(entry),
+        "differences": {
+            key: {"baseline": theirs, "cell": ours}
+            for key, (theirs, ours) in differences(cell, baseline).items()
+        },
+    }
+
+
+def _print(summary: dict[str, Any]) -> None:
+    console.print(f"{summary['name']}, with output in {summary['output']}\n")
+    print_table(
+        ["Data", "Groups (images)", "Images", "Identities", "False matches"],
+        [
+            [
+                name,
+                ", ".join(f"{group} {count:,}" for group, count in data["groups"].items()),
+                f"{data['images']:,}",
+                f"{data['identities']:,}",
+                f"{data['false_matches']:,} at {format_rate(data['fmr'])}" if "fmr" in data else "",
+            ]
+            for name, data in summary["data"].items()
+        ],
+        text_columns=2,
+    )
+    console.print()
+    counts = ("search_trials", "seeds", "finished", "failed", "left")
+    print_table(
+        ["Cell", "Search trials", "Seeds", "Finished", "Failed", "Left"],
+        [
+            [
+                cell["name"],
+                *(str(len(cell[key]) if key == "seeds" else cell[key]) for key in counts),
+            ]
+            for cell in summary["cells"]
+        ],
+    )
+    for cell in summary["cells"]:
+        if cell["baseline"] not in (None, cell["name"]):
+            console.print(f"\n{cell['name']} differs from its baseline in:")
+            changes = [[key, d["baseline"], d["cell"]] for key, d in cell["differences"].items()]
+            print_table(["", cell["baseline"], cell["name"]], changes or [["nothing"]], 3)
+        elif cell["search"]:
+            console.print(f"\n{cell['name']} searches:")
+            print_table(["", ""], [list(item) for item in cell["search"].items()], 2)
+    console.print(f"\nUp to {summary['runs_left']} run(s) left. Equal recipes run once.")
+    if summary["synthetic"]:
+        console.print(SYNTHETIC_NOTE)
+    for warning in summary["warnings"]:
+        log.warning(warning)

@@ -1,0 +1,56 @@
+"""`fairsweep sweep`: runs or resumes a study, and says what came of it."""
+
+import shlex
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+from analysis.errors import name_some, without_credentials
+from orchestrator.console import console
+from orchestrator.driver import Outcome, run_study
+from orchestrator.front_table import print_front
+from orchestrator.job_copy import with_lasting_output
+from search_spaces.study import load_study
+
+INTERRUPTED = 130
+_FAILURES_SHOWN = 5
+
+
+def run(file: Path, overrides: Sequence[str], output: str | None) -> int:
+    # Slurm and `ray job stop` send SIGTERM, which then ends the sweep as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    outcome = run_study(with_lasting_output(load_study(file, overrides, output)))
+    print_front(outcome.fronts)
+    _print_failures(outcome)
+    _print_paths(outcome)
+    if outcome.interrupted:
+        console.print("Interrupted. Run the same command to go on.")
+        return INTERRUPTED
+    empty = [
+        name
+        for name, entry in outcome.plan.cells.items()
+        if not any(trial.status == "finished" for trial in entry.trials)
+    ]
+    if empty:
+        console.print(f"No trial finished in: {name_some(empty)}.", style="red")
+    return 1 if empty else 0
+
+
+def _print_failures(outcome: Outcome) -> None:
+    failed = [(trial, trial.failure) for trial in outcome.plan.trials() if trial.failure]
+    if failed:
+        console.print(f"\n{len(failed)} trial(s) failed. The results table has every cause.")
+    for trial, failure in failed[:_FAILURES_SHOWN]:
+        console.print(f"  {trial.name}: {failure.message} (trials/{trial.recipe.id}/log.txt)")
+
+
+def _print_paths(outcome: Outcome) -> None:
+    files = outcome.files
+    tracking = without_credentials(outcome.tracking_uri)
+    if outcome.plan.study.tracking is None:
+        tracking = f"fairsweep ui {shlex.quote(files.describe())}"
+    console.print(
+        f"\nFronts   {files.describe('pareto.png')}"
+        f"\nResults  {files.describe('results.csv')}"
+        f"\nMLflow   {tracking}"
+    )

@@ -1,0 +1,38 @@
+"""Where commands print. Users' text is never read as markup."""
+
+import logging
+
+from rich.console import Console
+from rich.table import Table
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_WIDTH_IN_LOGS = 200
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            console.print(f"Warning: {record.getMessage()}", style="yellow")
+        else:
+            console.print(record.getMessage())
+
+
+def show_log() -> None:
+    """Print what the `fairsweep` logger is told, once, whatever Ray does to other loggers."""
+    log = logging.getLogger("fairsweep")
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
+
+
+def print_table(headers: list[str], rows: list[list[str]], text_columns: int = 1) -> None:
+    """The first `text_columns` are aligned left, and the numbers after them right."""
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="bold", show_header=any(headers))
+    for index, header in enumerate(headers):
+        table.add_column(
+            header, justify="left" if index < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*row)
+    if not console.is_terminal:
+        console.width = _WIDTH_IN_LOGS
+    console.print(table, soft_wrap=False)

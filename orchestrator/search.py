@@ -1,0 +1,124 @@
+"""Proposes a cell's next search trial with Optuna.
+
+The Optuna study is rebuilt from the records for each proposal, so there is no second copy of the
+search to fall out of step after a crash or an edit. It sees validation measures and nothing else.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState
+
+from analysis.metrics import METRICS
+from orchestrator.schedule import CellPlan, Plan, Trial
+from search_spaces.cell import Cell, Values
+from search_spaces.distributions import Choice, Distribution, Range
+from trainers.identifiers import derive_seed, random_stream
+
+_REDRAWS = 1000
+
+
+def propose(plan: Plan, entry: CellPlan) -> Values:
+    """Values that the cell has not tried. Its first are its own settings, if they are in range."""
+    cell, study = entry.cell, plan.study
+    tried = {trial.recipe.id for trial in entry.search}
+
+    def is_new(values: Values) -> bool:
+        return cell.recipe(values, study.search_seed).id not in tried
+
+    if not entry.search and (own := cell.fit({})) is not None:
+        return own
+    # Seeded from the trial's number: a fixed seed would repeat the first points on every resume.
+    seed = derive_seed(study.search_seed, len(entry.search))
+    sampler = optuna.samplers.TPESampler(
+        seed=seed, n_startup_trials=min(10, max(4, cell.budget // 3))
+    )
+    optuna_study = rebuild(plan, entry, sampler)
+    if is_new(values := _ask(optuna_study, cell)):
+        return values
+    if cell.all_points:
+        order = random_stream(seed).permutation(len(cell.all_points))
+        return next(filter(is_new, (cell.all_points[index] for index in order)))
+    optuna_study.sampler = optuna.samplers.RandomSampler(seed)
+    return next(filter(is_new, (_ask(optuna_study, cell) for _ in range(_REDRAWS))))
+
+
+def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    objectives = plan.study.objectives
+    directions = ["maximize" if METRICS[m].higher_is_better else "minimize" for m in objectives]
+    optuna_study = optuna.create_study(directions=directions, sampler=sampler)
+    min_tmr = plan.min_tmr(entry.cell)
+    if min_tmr is None:
+        # The baseline has no result yet, so the cell's own best stands in for it.
+        min_tmr = plan.study.tmr_floor * (entry.tmr("validation") or 0)
+    distributions = {key: _optuna_distribution(value) for key, value in entry.cell.space.items()}
+    optuna_study.add_trials(
+        _frozen(trial, entry.cell, distributions, objectives, min_tmr) for trial in entry.search
+    )
+    return optuna_study
+
+
+def _frozen(
+    trial: Trial,
+    cell: Cell,
+    distributions: dict[str, BaseDistribution],
+    objectives: Sequence[str],
+    min_tmr: float,
+) -> FrozenTrial:
+    point: dict[str, Any] = {
+        "params": {
+            key: _encode(value) if isinstance(cell.space[key], Choice) else value
+            for key, value in trial.values.items()
+        },
+        "distributions": {key: distributions[key] for key in trial.values},
+    }
+    values = [value for name in objectives if (value := trial.value(name)) is not None]
+    if len(values) == len(objectives):
+        shortfall = min_tmr - (trial.value("tmr") or 0)
+        return optuna.create_trial(values=values, constraints={"tmr_floor": shortfall}, **point)
+    if trial.job:
+        return optuna.create_trial(state=TrialState.RUNNING, **point)
+    # TPE ignores FAIL, and would go on proposing what diverges. It also prefers a pruned trial to
+    # one under the floor, unless the pruned one misses the floor by more.
+    return optuna.create_trial(state=TrialState.PRUNED, constraints={"tmr_floor": 1.0}, **point)
+
+
+def _ask(optuna_study: optuna.Study, cell: Cell) -> Values:
+    trial = optuna_study.ask()
+
+    def pick(key: str, distribution: Distribution) -> Any:
+        if isinstance(distribution, Choice):
+            options = [_encode(option) for option in distribution.options]
+            return distribution.options[options.index(trial.suggest_categorical(key, options))]
+        suggest = trial.suggest_int if distribution.integer else trial.suggest_float
+        return distribution.tidy(suggest(key, **_range_arguments(distribution)))
+
+    return cell.draw(pick)
+
+
+def _optuna_distribution(distribution: Distribution) -> BaseDistribution:
+    if isinstance(distribution, Choice):
+        return CategoricalDistribution([_encode(option) for option in distribution.options])
+    kind = IntDistribution if distribution.integer else FloatDistribution
+    return kind(**_range_arguments(distribution))
+
+
+def _range_arguments(distribution: Range) -> dict[str, Any]:
+    low, high = distribution.extremes
+    step = int(distribution.step or 1) if distribution.integer else distribution.step
+    return {"low": low, "high": high, "log": distribution.log, "step": step}
+
+
+def _encode(option: Any) -> str:
+    """Optuna's choices must be scalars, and ours may be lists or mappings."""
+    is_whole = isinstance(option, float) and option.is_integer()
+    return json.dumps(int(option) if is_whole else option, sort_keys=True)

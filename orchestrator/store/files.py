@@ -1,0 +1,128 @@
+"""An output folder on any file system that pyarrow knows, with writes that are all or nothing."""
+
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+from pyarrow import fs
+
+from analysis.errors import InputError, without_credentials
+
+# Of every record. A release that changes what a record means raises it and migrates.
+FORMAT = 1
+DRAFT_SUFFIX = ".draft"
+
+
+class DamagedRecordError(Exception):
+    """A stored file is missing, cut off or changed."""
+
+
+class Files:
+    def __init__(self, location: str) -> None:
+        self._location = location
+        try:
+            self._system, self._root = (
+                fs.FileSystem.from_uri(location)
+                if "://" in location
+                else (fs.LocalFileSystem(), os.path.abspath(location))  # noqa: PTH100
+            )
+        except (pyarrow.ArrowException, OSError) as error:
+            raise InputError(without_credentials(f"cannot open {location}: {error}")) from None
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        # Each worker opens the location with its own node's credentials.
+        return Files, (self._location,)
+
+    @property
+    def local_path(self) -> Path | None:
+        return Path(self._root) if isinstance(self._system, fs.LocalFileSystem) else None
+
+    def describe(self, name: str = "") -> str:
+        """A path or URI that is safe to show."""
+        root = self.local_path or without_credentials(self._location).partition("?")[0]
+        return f"{root}/{name}".rstrip("/")
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The size of every file below a folder, by its name relative to that folder."""
+        base = f"{self._root}/{folder}"
+        found = self._system.get_file_info(fs.FileSelector(base, True, True))
+        return {info.path[len(base) + 1 :]: info.size for info in found if info.is_file}
+
+    def exists(self, name: str) -> bool:
+        return self._system.get_file_info(f"{self._root}/{name}").type != fs.FileType.NotFound
+
+    def read(self, name: str) -> bytes:
+        with self._system.open_input_stream(f"{self._root}/{name}", compression=None) as stream:
+            return stream.read()
+
+    def write(self, name: str, data: bytes) -> None:
+        if (folder := self.local_path) is None:
+            # An object store shows an upload only once it is whole.
+            with self._system.open_output_stream(
+                f"{self._root}/{name}", compression=None
+            ) as stream:
+                stream.write(data)
+            return
+        with _draft_of(folder / name) as draft, draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._system.delete_file(f"{self._root}/{name}")
+
+    def write_record(self, name: str, record: dict[str, Any]) -> None:
+        self.write(name, json.dumps({"format": FORMAT, **record}, indent=1).encode())
+
+    def read_record(self, name: str) -> dict[str, Any]:
+        try:
+            record = json.loads(self.read(name))
+            version = record.pop("format")
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DamagedRecordError(f"{self.describe(name)} is damaged") from error
+        if version != FORMAT:
+            raise InputError(
+                f"{self.describe(name)} has format {version}, and this fairsweep reads format "
+                f"{FORMAT}. Upgrade fairsweep."
+            )
+        return record
+
+    def write_blob(self, name: str, data: bytes, record: dict[str, Any]) -> None:
+        """A large file, and then the record that commits it."""
+        self.write(name, data)
+        self.write_record(commit_of(name), {"crc32": zlib.crc32(data), **record})
+
+    def read_blob(self, name: str) -> bytes:
+        try:
+            expected, data = self.read_record(commit_of(name))["crc32"], self.read(name)
+        except FileNotFoundError as error:
+            raise DamagedRecordError(f"{self.describe(name)} is missing") from error
+        if zlib.crc32(data) != expected:
+            raise DamagedRecordError(f"{self.describe(name)} is damaged")
+        return data
+
+    def delete_blob(self, name: str) -> None:
+        self.delete(commit_of(name))
+        self.delete(name)
+
+
+def commit_of(blob: str) -> str:
+    return f"{blob.rpartition('.')[0]}.json"
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{DRAFT_SUFFIX}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,132 @@
+"""What is stored for one trial, under `trials/<id>/`."""
+
+import logging
+import time
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from analysis.metrics import Measures
+from orchestrator.store.files import DRAFT_SUFFIX, DamagedRecordError, Files, commit_of
+from trainers.recipe import Recipe
+
+MODEL = "model.pt"
+Cause = Literal["diverged", "out_of_memory", "lost", "error"]
+
+log = logging.getLogger("fairsweep")
+
+
+@dataclass(frozen=True)
+class Epoch:
+    curves: Mapping[str, float]
+    seconds: float
+    # When it ended, in seconds since 1970.
+    time: float
+    # How it was computed: recorded, but no part of the recipe's id.
+    device: str
+    workers: int
+    precision: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+    # Which run of `fairsweep sweep` met it.
+    invocation: str = ""
+    time: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class TrialState:
+    epochs: Sequence[Epoch] = ()
+    has_model: bool = False
+    # By the epoch of the weights and the evaluation set's id.
+    measures: Mapping[tuple[int, str], Measures] = field(default_factory=dict)
+    failures: Sequence[Failure] = ()
+
+
+def checkpoint_name(epoch: int) -> str:
+    return f"checkpoint-{epoch:04d}.pt"
+
+
+class TrialFolder:
+    def __init__(self, files: Files, trial: str) -> None:
+        self._files, self._folder = files, f"trials/{trial}"
+
+    def describe(self, name: str) -> str:
+        return self._files.describe(self._path(name))
+
+    def state(self, names: Collection[str] | None = None) -> TrialState:
+        """`names` are the folder's files, if the caller has listed them already."""
+        names = self._names() if names is None else names
+        records = sorted(name for name in names if name.endswith(".json"))
+        has_model = False
+        weights = None
+        # `model.json` sorts after every checkpoint.
+        for name in reversed(records):
+            if name.startswith(("model", "checkpoint-")) and (weights := self._read(name)):
+                has_model = name == commit_of(MODEL)
+                break
+        metrics = filter(None, (self._read(n) for n in records if n.startswith("metrics/")))
+        failures = filter(None, (self._read(n) for n in records if n.startswith("failures/")))
+        return TrialState(
+            epochs=[Epoch(**epoch) for epoch in weights["epochs"]] if weights else (),
+            has_model=has_model,
+            measures={(entry["epoch"], entry["set"]): entry["measures"] for entry in metrics},
+            failures=sorted((Failure(**entry) for entry in failures), key=lambda entry: entry.time),
+        )
+
+    def write_recipe(self, recipe: Recipe, notes: Mapping[str, Any]) -> None:
+        if not self._files.exists(self._path("recipe.json")):
+            self._files.write_record(self._path("recipe.json"), {**asdict(recipe), **notes})
+
+    def write_weights(self, name: str, data: bytes, epochs: Sequence[Epoch]) -> None:
+        """Commit a checkpoint or the model, with the history so far, and drop what it replaces."""
+        self._files.write_blob(self._path(name), data, {"epochs": list(map(asdict, epochs))})
+        for old in self._names():
+            if old.endswith(DRAFT_SUFFIX):
+                self._files.delete(self._path(old))
+            elif old.startswith("checkpoint-") and old.endswith(".pt") and old != name:
+                self.delete(old)
+
+    def write_embeddings(self, name: str, data: bytes) -> None:
+        self._files.write_blob(self._path(name), data, {})
+
+    def write_measures(self, epoch: int, set_id: str, dataset: str, measures: Measures) -> None:
+        record = {"epoch": epoch, "set": set_id, "dataset": dataset, "measures": measures}
+        self._files.write_record(self._path(f"metrics/{epoch:04d}-{set_id}.json"), record)
+
+    def write_failure(self, failure: Failure) -> None:
+        name = f"failures/{uuid.uuid4().hex[:8]}.json"
+        self._files.write_record(self._path(name), asdict(failure))
+
+    def append_log(self, text: str) -> None:
+        # Rewritten whole, because object stores cannot append.
+        path = self._path("log.txt")
+        earlier = self._files.read(path) if self._files.exists(path) else b""
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n"
+        self._files.write(path, earlier + line.encode(errors="backslashreplace"))
+
+    def read(self, name: str) -> bytes:
+        return self._files.read_blob(self._path(name))
+
+    def delete(self, name: str) -> None:
+        self._files.delete_blob(self._path(name))
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder}/{name}"
+
+    def _names(self) -> list[str]:
+        return list(self._files.sizes(self._folder))
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        try:
+            return self._files.read_record(self._path(name))
+        except FileNotFoundError:
+            # A running worker has replaced this checkpoint since the folder was listed.
+            return None
+        except DamagedRecordError as error:
+            log.warning(f"{error}, so what it recorded is computed again.")
+            return None

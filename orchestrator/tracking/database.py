@@ -1,0 +1,46 @@
+"""The MLflow database in a study's output folder."""
+
+import sqlite3
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+from analysis.mlflow_runs import open_client
+
+DATABASE = "mlflow.db"
+ARTIFACTS = "mlartifacts"
+# The saved view that `fairsweep ui` opens.
+VIEW_NAME = "fairsweep"
+
+
+def database_uri(path: Path) -> str:
+    # SQLAlchemy reads these two characters as URI syntax.
+    return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")
+
+
+def create_database(path: Path) -> None:
+    """Under another name first: a database whose migrations were cut off never opens again."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.db")
+    try:
+        open_client(database_uri(draft)).search_experiments()
+        if not path.exists():
+            draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def follow_move(folder: Path) -> None:
+    """MLflow stores absolute paths to artifacts. Point them at where the folder now lies."""
+    here = (folder / ARTIFACTS).as_uri()
+    with closing(sqlite3.connect(folder / DATABASE)) as database, database:
+        stored = database.execute(
+            "SELECT DISTINCT artifact_location FROM experiments "
+            "WHERE artifact_location LIKE ? AND artifact_location != ?",
+            (f"file:%/{ARTIFACTS}", here),
+        ).fetchall()
+        for (old,) in stored:
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                database.execute(
+                    f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, here)
+                )

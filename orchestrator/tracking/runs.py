@@ -1,0 +1,171 @@
+"""The MLflow runs that a plan should have: the study, each cell, and each trial under its cell."""
+
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from analysis.fronts import SYNTHETIC_NOTE
+from analysis.metrics import METRICS, Measures, format_rate
+from analysis.mlflow_runs import (
+    CURRENT_TAG,
+    KEY_TAG,
+    TABLE_TAG,
+    fit_value,
+    key_part,
+    metric_key,
+    short_hash,
+)
+from analysis.results import VALIDATION
+from orchestrator.results import cell_columns, plain_settings, trial_columns
+from orchestrator.schedule import CellPlan, Plan, Trial
+from orchestrator.store.trial_folder import Epoch
+from search_spaces.distributions import describe
+from search_spaces.study import Study
+
+STUDY_KEY = "study"
+NOTE_TAG = "mlflow.note.content"
+
+
+@dataclass(frozen=True)
+class RunView:
+    key: str
+    status: str
+    tags: Mapping[str, str]
+    parent: str | None = None
+    params: Mapping[str, str] = field(default_factory=dict)
+    # None stands for undefined, and hides a value that was logged before.
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    epochs: Sequence[Epoch] = ()
+
+
+def trial_key(trial_id: str) -> str:
+    return f"trial:{trial_id}"
+
+
+def headline_key(study: Study, metric: str) -> str | None:
+    """An objective on validation, in capitals: MLflow sorts that first, and plots its first."""
+    if (validation := study.data.evaluation.get(VALIDATION)) is None:
+        return None
+    return f"{METRICS[metric].short.upper()} val {format_rate(validation.fmr)}"
+
+
+class RunViews:
+    def __init__(self) -> None:
+        # Building a view is the main cost of a sync, and few trials change between two.
+        self._cache: dict[str, tuple[list[Trial], bool, RunView]] = {}
+
+    def of(self, plan: Plan, running: frozenset[str], ended: bool) -> Iterator[RunView]:
+        """Parents come before their children."""
+        yield _study_view(plan, ended)
+        places = defaultdict(list)
+        for entry in plan.cells.values():
+            yield _cell_view(plan, entry, ended)
+            for trial in entry.trials:
+                places[trial.recipe.id].append(trial)
+        for trial_id, trials in places.items():
+            is_running, state = trial_id in running, trials[0].state
+            if not (is_running or state.epochs or state.failures):
+                continue
+            if self._cache.get(trial_id, ())[:2] != (trials, is_running):
+                view = _trial_view(plan.study, trials, is_running)
+                self._cache[trial_id] = (trials, is_running, view)
+            yield self._cache[trial_id][2]
+
+
+def _tags(study: Study, key: str, name: str, table: Any, **more: str) -> dict[str, str]:
+    tags = {
+        "mlflow.runName": name[:220] + (" (synthetic)" if study.data.synthetic else ""),
+        "mlflow.source.name": study.file.name,
+        CURRENT_TAG: "true",
+        **({"data": "synthetic"} if study.data.synthetic else {}),
+        **{tag: fit_value(value) for tag, value in more.items()},
+    }
+    return tags | {KEY_TAG: key, TABLE_TAG: json.dumps(table)}
+
+
+def _study_view(plan: Plan, ended: bool) -> RunView:
+    study = plan.study
+    names = {name: data.images.labels.group_names for name, data in study.data.evaluation.items()}
+    table = {"groups": {name: groups if len(groups) > 1 else [] for name, groups in names.items()}}
+    note = "The results table and the fronts are under Artifacts."
+    note += f" {SYNTHETIC_NOTE}" if study.data.synthetic else ""
+    tags = _tags(study, STUDY_KEY, f"{study.name}: results", table, role="study")
+    status = "RUNNING" if not ended else "KILLED" if plan.runs_left() else "FINISHED"
+    return RunView(STUDY_KEY, status, tags | {NOTE_TAG: note})
+
+
+def _cell_key(name: str) -> str:
+    return f"cell:{short_hash(name)}"
+
+
+def _cell_view(plan: Plan, entry: CellPlan, ended: bool) -> RunView:
+    study, name = plan.study, entry.cell.name
+    table = {"name": name, "datasets": cell_columns(plan, entry.cell)}
+    selected = ", ".join(f"{k}={describe(v)}" for k, v in (entry.selected or {}).items())
+    tags = _tags(study, _cell_key(name), name, table, role="cell", cell=name, selected=selected)
+    tags[NOTE_TAG] = "Metrics are means over this cell's final seeds."
+    if entry.waiting or any(trial.job for trial in entry.trials):
+        return RunView(_cell_key(name), "KILLED" if ended else "RUNNING", tags)
+    finished = [trial for trial in entry.finals if trial.status == "finished"]
+    if not finished:
+        return RunView(_cell_key(name), "FAILED", tags)
+    means = {
+        dataset: {
+            column: _mean([trial.value(column, dataset) for trial in finished])
+            for column in measures
+        }
+        for dataset, measures in finished[0].measures.items()
+    }
+    return RunView(_cell_key(name), "FINISHED", tags, metrics=_metrics(study, means))
+
+
+def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunView:
+    first, recipe = trials[0], trials[0].recipe
+    table = {"roles": {trial.cell: trial.role for trial in trials}, "columns": trial_columns(first)}
+    tags = _tags(
+        study,
+        trial_key(recipe.id),
+        first.name,
+        table,
+        role=first.role,
+        cell=first.cell,
+        cells="; ".join(trial.cell for trial in trials),
+        trial=recipe.id,
+        config=recipe.config,
+    )
+    if first.state.epochs:
+        last = first.state.epochs[-1]
+        tags["hardware"] = f"{last.workers} x {last.device}, {last.precision}"
+    if first.state.failures:
+        tags["error"] = first.failure.message if first.failure else ""
+    params = {**plain_settings(recipe.settings), "seed": recipe.seed}
+    status = {"finished": "FINISHED", "failed": "FAILED", "pending": "KILLED"}[first.status]
+    return RunView(
+        trial_key(recipe.id),
+        "RUNNING" if is_running else status,
+        tags,
+        parent=_cell_key(first.cell),
+        params={key_part(key): fit_value(str(value)) for key, value in params.items()},
+        metrics=_metrics(study, first.measures),
+        epochs=first.state.epochs,
+    )
+
+
+def _metrics(study: Study, by_dataset: Mapping[str, Measures]) -> dict[str, float | None]:
+    metrics = {
+        metric_key(dataset, column, study.data.evaluation[dataset].fmr): value
+        for dataset, measures in by_dataset.items()
+        for column, value in measures.items()
+    }
+    for objective in study.objectives:
+        if (key := headline_key(study, objective)) and VALIDATION in by_dataset:
+            metrics[key] = by_dataset[VALIDATION].get(objective)
+    return metrics
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return statistics.fmean(defined) if len(defined) == len(values) else None

@@ -1,0 +1,113 @@
+"""Writes to MLflow on a thread of its own, so that a slow or absent server never holds up a job."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from analysis.errors import InputError, without_credentials
+from analysis.mlflow_runs import open_client
+from orchestrator.schedule import Plan
+from orchestrator.store.files import Files
+from orchestrator.tracking.database import (
+    ARTIFACTS,
+    DATABASE,
+    create_database,
+    database_uri,
+    follow_move,
+)
+from orchestrator.tracking.runs import STUDY_KEY, RunViews, trial_key
+from orchestrator.tracking.saved_view import saved_view_tag
+from orchestrator.tracking.writer import ExperimentWriter
+from search_spaces.study import Study
+
+_SECONDS_BETWEEN_SYNCS = 2.0
+_SECONDS_AFTER_FAILURE = 15.0
+
+log = logging.getLogger("fairsweep")
+
+
+class Tracker:
+    def __init__(self, study: Study, files: Files) -> None:
+        self._study, self._folder = study, files.local_path
+        if study.tracking is None and self._folder is None:
+            raise InputError(f"an output at {files.describe()} needs a `tracking` server")
+        self.uri = study.tracking or f"sqlite:///{files.describe(DATABASE)}"
+        self._views = RunViews()
+        self._writer: ExperimentWriter | None = None
+        self._failing = False
+        self._latest: tuple[Plan, frozenset[str]] | None = None
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_up, name="mlflow", daemon=True)
+
+    def update(self, plan: Plan, running: Iterable[str]) -> None:
+        """Returns at once. Only the latest update is ever written."""
+        self._latest = (plan, frozenset(running))
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def finish(self, plan: Plan) -> dict[str, str]:
+        """Write all that is left, and return the run id of each trial that has one."""
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        if not (writer := self._sync(plan, frozenset(), ended=True)):
+            log.warning("MLflow is incomplete. Run the same command again to fill it in.")
+            return {}
+        ids = {
+            trial.recipe.id: writer.run_id(trial_key(trial.recipe.id)) for trial in plan.trials()
+        }
+        return {trial: run_id for trial, run_id in ids.items() if run_id}
+
+    def attach(self, folder: Path) -> None:
+        """Add a folder's files to the study's run."""
+        if self._writer and (run_id := self._writer.run_id(STUDY_KEY)):
+            try:
+                self._writer.client.log_artifacts(run_id, str(folder))
+            except Exception as error:
+                self._report(error)
+
+    def _keep_up(self) -> None:
+        written = None
+        while not self._closing.is_set():
+            latest, started = self._latest, time.monotonic()
+            if latest is not None and latest is not written and self._sync(*latest, ended=False):
+                written = latest
+            pause = _SECONDS_AFTER_FAILURE if self._failing else _SECONDS_BETWEEN_SYNCS
+            self._closing.wait(pause - (time.monotonic() - started))
+
+    def _sync(self, plan: Plan, running: frozenset[str], ended: bool) -> ExperimentWriter | None:
+        try:
+            self._writer = self._writer or self._connect()
+            self._writer.sync(self._views.of(plan, running, ended))
+            self._failing = False
+        # Whatever goes wrong here, the records are safe and training must go on.
+        except Exception as error:
+            # A request that failed may still have been carried out, so read the runs afresh.
+            self._writer = None
+            self._report(error)
+        return self._writer
+
+    def _connect(self) -> ExperimentWriter:
+        uri, artifacts = self.uri, None
+        if uri.startswith("sqlite:///"):
+            path = Path(uri.removeprefix("sqlite:///"))
+            if not path.exists():
+                create_database(path)
+            elif path.parent == self._folder and path.name == DATABASE:
+                follow_move(path.parent)
+            uri, artifacts = database_uri(path), (path.parent / ARTIFACTS).as_uri()
+        elif not uri.startswith(("http", "databricks")) and self._folder:
+            # A database has no artifact server, and would write below the current folder.
+            artifacts = (self._folder / ARTIFACTS).as_uri()
+        writer = ExperimentWriter(open_client(uri), self._study.name, artifacts)
+        writer.tag_experiment(saved_view_tag(self._study))
+        return writer
+
+    def _report(self, error: Exception) -> None:
+        if not self._failing:
+            reason = str(error).partition("\n")[0][:200]
+            message = f"Cannot write to MLflow at {self.uri}: {reason}. No result is lost by this."
+            log.warning(without_credentials(message))
+        self._failing = True

@@ -1,0 +1,128 @@
+"""Makes an MLflow experiment match a set of run views, by writing only what differs."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+
+from analysis.mlflow_runs import CURRENT_TAG, FORMAT, FORMAT_TAG, KEY_TAG, all_runs
+from orchestrator.tracking.runs import NOTE_TAG, RunView
+
+# How many epochs of a run's curves are logged.
+_EPOCHS_TAG = "fairsweep.epochs"
+
+
+@dataclass
+class _Logged:
+    run_id: str
+    status: str
+    tags: dict[str, str]
+    params: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    view: RunView | None = None
+
+
+class ExperimentWriter:
+    def __init__(self, client: MlflowClient, name: str, artifact_location: str | None) -> None:
+        self.client = client
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            self.experiment_id = client.create_experiment(name, artifact_location)
+        else:
+            self.experiment_id = experiment.experiment_id
+            if experiment.lifecycle_stage == "deleted":
+                client.restore_experiment(self.experiment_id)
+        self._experiment_tags = dict(experiment.tags) if experiment else {}
+        # Without a kind, MLflow's UI opens on its pages for language models.
+        self.tag_experiment(
+            {FORMAT_TAG: FORMAT, "mlflow.experimentKind": "custom_model_development"}
+        )
+        self._runs = {
+            run.data.tags[KEY_TAG]: _Logged(
+                run.info.run_id, run.info.status, run.data.tags, run.data.params, run.data.metrics
+            )
+            for run in all_runs(client, self.experiment_id)
+        }
+
+    def run_id(self, key: str) -> str | None:
+        return self._runs[key].run_id if key in self._runs else None
+
+    def tag_experiment(self, tags: Mapping[str, str]) -> None:
+        for key, value in tags.items():
+            if self._experiment_tags.get(key) != value:
+                self.client.set_experiment_tag(self.experiment_id, key, value)
+                self._experiment_tags[key] = value
+
+    def sync(self, views: Iterable[RunView]) -> None:
+        wanted = set()
+        for view in views:
+            wanted.add(view.key)
+            if view.key not in self._runs or self._runs[view.key].view is not view:
+                self._write(view)
+        for key in self._runs.keys() - wanted:
+            logged = self._runs[key]
+            status = "KILLED" if logged.status == "RUNNING" else logged.status
+            self._write(RunView(key, status, {CURRENT_TAG: "false"}))
+
+    def _write(self, view: RunView) -> None:
+        tags = dict(view.tags)
+        if view.parent is not None:
+            tags["mlflow.parentRunId"] = self._runs[view.parent].run_id
+        if view.key not in self._runs:
+            started = view.epochs[0].time - view.epochs[0].seconds if view.epochs else time.time()
+            run = self.client.create_run(self.experiment_id, _milliseconds(started), tags)
+            self._runs[view.key] = _Logged(run.info.run_id, run.info.status, dict(tags))
+        logged = self._runs[view.key]
+        # The note is the user's to edit once the run exists.
+        tags.pop(NOTE_TAG, None)
+
+        done = int(logged.tags.get(_EPOCHS_TAG, 0))
+        # The times come from the records, and MLflow ignores a point that it has already. So a
+        # sync that was cut off can be repeated without doubling any.
+        points = [
+            Metric(f"train/{key}", value, _milliseconds(epoch.time), step)
+            for step, epoch in enumerate(view.epochs[done:], done + 1)
+            for key, value in {**epoch.curves, "seconds": epoch.seconds}.items()
+        ]
+        metrics = _changed_metrics(view.metrics, logged.metrics)
+        now = _milliseconds(time.time())
+        points += [Metric(key, value, now, 0) for key, value in metrics.items()]
+        params = {key: value for key, value in view.params.items() if key not in logged.params}
+        if len(view.epochs) > done:
+            tags[_EPOCHS_TAG] = str(len(view.epochs))
+        tags = {key: value for key, value in tags.items() if logged.tags.get(key) != value}
+        # Tags go second, so that they never claim points which were not written.
+        if points or params:
+            self.client.log_batch(logged.run_id, points, [Param(*item) for item in params.items()])
+        if tags:
+            self.client.log_batch(logged.run_id, tags=[RunTag(*item) for item in tags.items()])
+        logged.tags |= tags
+        logged.params |= params
+        logged.metrics |= metrics
+
+        if view.status == "RUNNING" != logged.status:
+            self.client.update_run(logged.run_id, view.status)
+        elif view.status != logged.status:
+            ended = _milliseconds(view.epochs[-1].time) if view.epochs else now
+            self.client.set_terminated(logged.run_id, view.status, ended)
+        logged.status, logged.view = view.status, view
+
+
+def _changed_metrics(
+    wanted: Mapping[str, float | None], logged: Mapping[str, float]
+) -> dict[str, float]:
+    changed = {}
+    for key, value in wanted.items():
+        if value is not None and logged.get(key) != value:
+            changed[key] = float(value)
+        # MLflow cannot delete a metric.
+        elif value is None and not math.isnan(logged.get(key, math.nan)):
+            changed[key] = math.nan
+    return changed
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -1,0 +1,77 @@
+"""Finds each cell's baseline, and the ways in which the cell differs from it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from analysis.errors import InputError, suggest
+from search_spaces.cell import Cell
+from search_spaces.distributions import describe
+from search_spaces.document import Section, is_off
+from search_spaces.layers import canonical_key
+
+
+def assign_baselines(cells: Sequence[Cell], document: Section) -> list[Cell]:
+    assigned = []
+    for cell in cells:
+        variant = document["variants"][cell.variant] if cell.variant is not None else None
+        owner = variant if isinstance(variant, Section) and "baseline" in variant else document
+        if "baseline" in owner:
+            candidates = _named_cells(owner["baseline"], owner.places["baseline"], cells)
+            if candidates:
+                cell = replace(cell, baseline=max(candidates, key=_likeness_to(cell)).name)
+        assigned.append(cell)
+    return assigned
+
+
+def differences(cell: Cell, baseline: Cell) -> dict[str, tuple[str, str]]:
+    """By key, the baseline's value and the cell's, wherever they are not the same."""
+    theirs, ours = _summary(baseline), _summary(cell)
+    return {
+        key: (theirs.get(key, "none"), ours.get(key, "none"))
+        for key in sorted(theirs.keys() | ours.keys())
+        if theirs.get(key, "none") != ours.get(key, "none")
+    }
+
+
+def _summary(cell: Cell) -> dict[str, str]:
+    summary = {key: describe(value) for key, value in cell.settings({}).items()}
+    summary |= {key: f"searched: {distribution}" for key, distribution in cell.space.items()}
+    return summary | {"search trials": str(cell.budget)}
+
+
+def _named_cells(name: Any, place: str, cells: Sequence[Cell]) -> list[Cell]:
+    """The cells of a variant, one cell by its name, or those with given ablated values."""
+    if isinstance(name, Section):
+        wanted = {canonical_key(key, place): describe(value).lower() for key, value in name.items()}
+        found = [
+            cell
+            for cell in cells
+            if all(
+                key in cell.factors and describe(cell.factors[key]).lower() == value
+                for key, value in wanted.items()
+            )
+        ]
+        if not found:
+            raise InputError(f"{place}: no cell has the ablated values {describe(name)}")
+        return found
+    found = [cell for cell in cells if name is not None and str(name) in (cell.variant, cell.name)]
+    if not found and not is_off(name):
+        names = [cell.variant or cell.name for cell in cells]
+        raise InputError(f"{place}: there is no variant '{name}'. {suggest(str(name), names)}")
+    return found
+
+
+def _likeness_to(cell: Cell) -> Any:
+    settings = cell.settings({})
+
+    def likeness(candidate: Cell) -> tuple[int, bool]:
+        theirs = candidate.settings({})
+        # By settings too, for a factor that this cell's variant sets itself.
+        shared = sum(
+            cell.factors[key] == value if key in cell.factors else settings.get(key) == theirs[key]
+            for key, value in candidate.factors.items()
+        )
+        return shared, candidate.variant == cell.variant
+
+    return likeness

@@ -1,0 +1,117 @@
+"""Opens the data sets that a study's `data` block names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from analysis.errors import InputError
+from analysis.protocols.all_pairs import AllPairs
+from analysis.results import VALIDATION
+from search_spaces.document import Section, is_off
+from search_spaces.paths import local_path
+from search_spaces.schema import Data, Rate, ScoredSource, Source
+from search_spaces.validation import Model, validate
+from trainers.data.image_set import ImageSet
+from trainers.data.sources import ProtocolName, open_path, open_synthetic
+from trainers.data.split import split_identities
+from trainers.data.study_data import EvaluationSet, StudyData
+from trainers.data.synthetic import SyntheticSettings
+
+SYNTHETIC = "synthetic"
+
+
+class _ScoredSynthetic(SyntheticSettings):
+    fmr: Rate | None = None
+
+
+def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyData:
+    opener = _Opener(section, folder, fmr)
+    whole = opener.open(["train"], "all_pairs").images
+    shares = {key: _share(key, getattr(block, key), section) for key in (VALIDATION, "meta")}
+    if sum(shares.values()) >= 1:
+        place = section.places["meta"]
+        raise InputError(f"{place}: validation and meta leave no identities for training")
+    train, held_out, meta_images = split_identities(
+        whole, shares[VALIDATION], shares["meta"], block.split_seed
+    )
+    for key, images in ((VALIDATION, held_out), ("meta", meta_images)):
+        if shares[key] and not len(images):
+            raise InputError(
+                f"{section.place_of([key], section.places['train'])}: a {key} share of "
+                f"{shares[key]:g} of {len(whole.labels.identity_names)} identities holds none. "
+                f"Raise data.{key}, or set it to none."
+            )
+
+    evaluation = {}
+    if shares[VALIDATION]:
+        evaluation[VALIDATION] = EvaluationSet(held_out, AllPairs(), fmr)
+    elif _is_source(block.validation):
+        evaluation[VALIDATION] = opener.open([VALIDATION], "all_pairs")
+    for name in block.test:
+        # The short names are prefixes of MLflow's metric keys.
+        if name.strip().lower() in (VALIDATION, "val", "train", ""):
+            place = section["test"].places[name]
+            raise InputError(f"{place}: a test set cannot be called '{name}'")
+        evaluation[name] = opener.open(["test", name], None)
+
+    meta: ImageSet | None = meta_images if shares["meta"] else None
+    if _is_source(block.meta):
+        meta = opener.open(["meta"], "all_pairs").images
+    return StudyData(train, meta, evaluation)
+
+
+def _is_source(value: Any) -> bool:
+    return not is_off(value) and isinstance(value, str | dict)
+
+
+def _share(key: str, value: Any, section: Section) -> float:
+    if is_off(value) or _is_source(value):
+        return 0.0
+    if type(value) not in (int, float) or not 0 <= value < 1:
+        raise InputError(
+            f"{section.places[key]}: data.{key} should be a share below 1, a path or none, "
+            f"not {value!r}"
+        )
+    return float(value)
+
+
+class _Opener:
+    def __init__(self, section: Section, folder: Path, fmr: float) -> None:
+        self._section, self._folder, self._fmr = section, folder, fmr
+        self._train_synthetic: dict[str, Any] = {}
+
+    def open(self, path: Sequence[str], default_protocol: ProtocolName | None) -> EvaluationSet:
+        value: Any = self._section
+        for key in path:
+            value = value[key]
+        keys = dict(value) if isinstance(value, dict) else {"path": value}
+        scored = path[0] in (VALIDATION, "test")
+        if SYNTHETIC in (keys.get("path"), keys.get("format")):
+            return self._open_synthetic(path, keys, scored)
+        source = self._validate(ScoredSource if scored else Source, keys, path)
+        place = self._section.place_of(path, "")
+        root = local_path(source.path, self._folder, place)
+        try:
+            images, protocol = open_path(
+                root, source.format, getattr(source, "protocol", None) or default_protocol
+            )
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        return EvaluationSet(images, protocol, getattr(source, "fmr", None) or self._fmr)
+
+    def _open_synthetic(
+        self, path: Sequence[str], keys: dict[str, Any], scored: bool
+    ) -> EvaluationSet:
+        # Other sets are new people drawn like the training set, unless they say otherwise.
+        keys = self._train_synthetic | {k: v for k, v in keys.items() if v != SYNTHETIC}
+        checked = self._validate(_ScoredSynthetic if scored else SyntheticSettings, keys, path)
+        if path[0] == "train":
+            self._train_synthetic = keys
+        settings = SyntheticSettings(**checked.model_dump(exclude={"fmr"}))
+        fmr = getattr(checked, "fmr", None) or self._fmr
+        return EvaluationSet(open_synthetic(settings, population=path[0]), AllPairs(), fmr)
+
+    def _validate(self, model: type[Model], keys: dict[str, Any], path: Sequence[str]) -> Model:
+        return validate(
+            model, keys, ["data", *path], lambda rest: self._section.place_of([*path, *rest], "")
+        )

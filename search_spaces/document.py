@@ -1,0 +1,123 @@
+"""Reads YAML as people mean it, and remembers the line of every key."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from analysis.errors import InputError
+
+_INTEGER = re.compile(r"[-+]?\d[\d_]*")
+_FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+# Far above any study. A few aliases can otherwise stand for billions of values.
+_MAX_VALUES = 100_000
+
+
+class Section(dict[str, Any]):
+    """A mapping that knows where each of its keys was written."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: dict[str, str] = {}
+
+    def put(self, key: str, value: Any, place: str) -> None:
+        self[key], self.places[key] = value, place
+
+    def place_of(self, path: Sequence[object], default: str) -> str:
+        """Where the deepest key of the path that exists was written."""
+        if not path or path[0] not in self:
+            return default
+        key = str(path[0])
+        child, place = self[key], self.places[key]
+        return child.place_of(path[1:], place) if isinstance(child, Section) else place
+
+
+def is_off(value: object) -> bool:
+    return value is None or value is False or str(value).lower() in ("none", "off")
+
+
+def read_document(path: Path) -> Section:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path.absolute()}: {error.strerror}") from error
+    document = _Reader(str(path), with_lines=True).read(data)
+    if not isinstance(document, Section):
+        raise InputError(f"{path} is not a study. The smallest one is `data: {{train: PATH}}`.")
+    return document
+
+
+def read_value(text: str, place: str) -> Any:
+    """A value given on the command line."""
+    return _Reader(place, with_lines=False).read(text)
+
+
+class _Reader:
+    def __init__(self, source: str, with_lines: bool) -> None:
+        self._source, self._with_lines = source, with_lines
+        self._values = 0
+
+    def read(self, text: bytes | str) -> Any:
+        try:
+            root = yaml.compose(text, yaml.SafeLoader)
+            return None if root is None else self._convert(root)
+        except yaml.MarkedYAMLError as error:
+            problem = str(error.problem)
+            if "'\\t'" in problem:
+                problem = "YAML allows no tabs here. Use spaces"
+            elif error.context and error.context_mark and self._with_lines:
+                problem += f", {error.context} from line {error.context_mark.line + 1}"
+            raise InputError(f"{self._place(error.problem_mark)}: {problem}") from error
+        except yaml.YAMLError as error:
+            raise InputError(f"{self._source} is not UTF-8 text. Save it as UTF-8.") from error
+        except RecursionError as error:
+            raise InputError(f"{self._source}: a value contains itself") from error
+
+    def _place(self, mark: Any) -> str:
+        return f"{self._source}, line {mark.line + 1}" if self._with_lines else self._source
+
+    def _convert(self, node: yaml.Node) -> Any:
+        self._values += 1
+        if self._values > _MAX_VALUES:
+            raise InputError(f"{self._source} holds more than {_MAX_VALUES:,} values")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._convert(item) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node)
+        assert isinstance(node, yaml.ScalarNode)
+        return node.value if node.style else _plain_scalar(node.value)
+
+    def _mapping(self, node: yaml.MappingNode) -> Section:
+        section, inherited = Section(), []
+        for key_node, value_node in node.value:
+            place, value = self._place(key_node.start_mark), self._convert(value_node)
+            if key_node.tag == _MERGE_TAG:
+                inherited += value if isinstance(value, list) else [value]
+                if not all(isinstance(parent, Section) for parent in inherited):
+                    raise InputError(f"{place}: `<<` merges mappings only")
+            elif not isinstance(key_node, yaml.ScalarNode):
+                raise InputError(f"{place}: a key must be a name")
+            elif key_node.value in section:
+                first = section.places[key_node.value].rpartition(", ")[2]
+                raise InputError(f"{place}: '{key_node.value}' is repeated (first at {first})")
+            else:
+                section.put(key_node.value, value, place)
+        for parent in inherited:
+            for key in parent:
+                if key not in section:
+                    section.put(key, parent[key], parent.places[key])
+        return section
+
+
+def _plain_scalar(text: str) -> Any:
+    """YAML 1.2's types. PyYAML's own are 1.1's, where 1e-4 is text and NO is false."""
+    if text.lower() in ("", "~", "null"):
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if _INTEGER.fullmatch(text):
+        return int(text.replace("_", ""))
+    return float(text.replace("_", "")) if _FLOAT.fullmatch(text) else text

@@ -1,0 +1,124 @@
+"""Layers of trial settings: flattening them to dotted keys, and stacking them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from analysis.errors import InputError, suggest
+from search_spaces.document import Section, is_off
+from trainers import registry
+
+AUTO = "auto"
+DEFAULTS: dict[str, Any] = {
+    "backbone": "iresnet50",
+    "image_size": 112,
+    "epochs": 30,
+    "batch_size": 128,
+    "optimizer": "sgd",
+    "schedule": "cosine",
+    "sampler": AUTO,
+    "augment": ["flip"],
+    "head": "arcface",
+    "pair_loss": None,
+    "weighting": None,
+}
+# The keys whose value names one component.
+SLOTS = tuple(kind for kind in registry.KINDS if kind != "augment")
+# A change of head keeps the scale, which depends on the data and not on the margin's form.
+_KEPT_ON_CHANGE = ("head.scale",)
+
+
+@dataclass(frozen=True)
+class Given:
+    value: Any
+    place: str
+
+
+Layer = Mapping[str, Given]
+DEFAULT_LAYER: Layer = {key: Given(value, "the defaults") for key, value in DEFAULTS.items()}
+
+
+def canonical_key(key: str, place: str) -> str:
+    """`head.name` and `head` are one key, which may also be written `trial.head`."""
+    key = key.removeprefix("trial.")
+    first, _, rest = key.partition(".")
+    if first not in DEFAULTS:
+        raise InputError(f"{place}: unknown trial key '{key}'. {suggest(first, DEFAULTS)}")
+    return first if first in SLOTS and rest == "name" else key
+
+
+def flatten(section: Section, skip: Collection[str] = ()) -> Layer:
+    layer: dict[str, Given] = {}
+    for key in section:
+        if key in skip:
+            continue
+        for dotted, given in entries(key, section[key], section.places[key]):
+            if dotted in layer:
+                raise InputError(f"{given.place}: '{dotted}' is repeated ({layer[dotted].place})")
+            layer[dotted] = given
+    return layer
+
+
+def entries(key: str, value: Any, place: str) -> Iterator[tuple[str, Given]]:
+    """The dotted keys that one assignment sets."""
+    key = canonical_key(key, place)
+    if isinstance(value, Section):
+        if key == "augment" and "name" in value:
+            yield from _augmentations([value], place)
+            return
+        for child in value:
+            yield from entries(f"{key}.{child}", value[child], value.places[child])
+    elif key == "augment":
+        items = [] if is_off(value) else value if isinstance(value, list) else [value]
+        yield from _augmentations(items, place)
+    elif key in SLOTS:
+        yield key, Given(_component_name(key, value, place), place)
+    else:
+        yield key, Given(value, place)
+
+
+def stack(below: Layer, above: Layer, keep: Collection[str] = ()) -> Layer:
+    """`above` over `below`. Replacing a component drops its settings, except those in `keep`."""
+    replaced = tuple(
+        f"{slot}."
+        for slot in SLOTS
+        if slot in above
+        and slot in below
+        # Settings given while no component was named belong to whichever comes.
+        and below[slot].value not in (None, AUTO, above[slot].value)
+    )
+    kept = {
+        key: given
+        for key, given in below.items()
+        if not key.startswith(replaced) or key in keep or key in _KEPT_ON_CHANGE
+    }
+    return {**kept, **above}
+
+
+def _component_name(kind: str, value: Any, place: str) -> str | None:
+    if is_off(value) and kind != "augment" and DEFAULTS[kind] is None:
+        return None
+    if isinstance(value, list):
+        raise InputError(f"{place}: {kind} takes one name. To compare several, use `ablate`.")
+    name = registry.canonical_name("none" if is_off(value) else str(value))
+    if (kind, name) != ("sampler", AUTO):
+        try:
+            registry.find(kind, name)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    return name
+
+
+def _augmentations(items: list[Any], place: str) -> Iterator[tuple[str, Given]]:
+    names = []
+    for item in items:
+        settings = item if isinstance(item, Section) else Section()
+        if item is settings and "name" not in item:
+            raise InputError(f"{place}: write an augmentation as {{name: blur, probability: 0.5}}")
+        name = _component_name("augment", settings.get("name", item), place)
+        if name in names:
+            raise InputError(f"{place}: the augmentation '{name}' is listed twice")
+        names.append(name)
+        for key in settings.keys() - {"name"}:
+            yield f"augment.{name}.{key}", Given(settings[key], settings.places[key])
+    yield "augment", Given(names, place)
