@@ -43,14 +43,11 @@ def _summary(cell: Cell) -> dict[str, str]:
 def _named_cells(name: Any, place: str, cells: Sequence[Cell]) -> list[Cell]:
     """The cells of a variant, one cell by its name, or those with given ablated values."""
     if isinstance(name, Section):
-        wanted = {canonical_key(key, place): describe(value).lower() for key, value in name.items()}
+        wanted = {canonical_key(key, place): _text(value) for key, value in name.items()}
         found = [
             cell
             for cell in cells
-            if all(
-                key in cell.factors and describe(cell.factors[key]).lower() == value
-                for key, value in wanted.items()
-            )
+            if wanted.items() <= {key: _text(value) for key, value in cell.factors.items()}.items()
         ]
         if not found:
             raise InputError(f"{place}: no cell has the ablated values {describe(name)}")
@@ -62,6 +59,10 @@ def _named_cells(name: Any, place: str, cells: Sequence[Cell]) -> list[Cell]:
     return found
 
 
+def _text(value: Any) -> str:
+    return "none" if is_off(value) else describe(value).lower()
+
+
 def _likeness_to(cell: Cell) -> Any:
     settings = cell.settings({})
 
@@ -69,7 +70,9 @@ def _likeness_to(cell: Cell) -> Any:
         theirs = candidate.settings({})
         # By settings too, for a factor that this cell's variant sets itself.
         shared = sum(
-            cell.factors[key] == value if key in cell.factors else settings.get(key) == theirs[key]
+            cell.factors[key] == value
+            if key in cell.factors
+            else settings.get(key) == theirs.get(key, value)
             for key, value in candidate.factors.items()
         )
         return shared, candidate.variant == cell.variant

@@ -36,10 +36,11 @@ class Cell:
     baseline: str | None = None
 
     def settings(self, values: Values) -> dict[str, Any]:
+        # Sorted, so that `head.margin` wins over a margin within a choice of `head`.
         searched = {
             dotted: given
-            for key, value in values.items()
-            for dotted, given in entries(key, value, self.space[key].place)
+            for key in sorted(values)
+            for dotted, given in entries(key, values[key], self.space[key].place)
             if dotted == key or dotted not in self.pinned
         }
         return resolve(stack(self.layer, searched, keep=self.pinned))
@@ -112,12 +113,15 @@ class Cell:
         return min(self.trials, len(self.all_points)) if self.all_points else self.trials
 
     def corners(self) -> Iterator[Values]:
-        """Each combination of named choices, alone and with each number at each extreme."""
+        """Each combination of named choices, with each number in turn at its telling values."""
         named = [key for key in self._ordered_keys if _is_named(self.space[key])]
-        for point in _product(named, [self.space[key].extremes for key in named]):
+        numbers = {key: self.space[key].probes for key in self._ordered_keys[len(named) :]}
+        for point in _product(named, [self.space[key].probes for key in named]):
+            # A searched key's unsearched value may never run, so it must not be what is checked.
+            point |= {key: probes[0] for key, probes in numbers.items()}
             yield point
-            for key in self._ordered_keys[len(named) :]:
-                yield from ({**point, key: value} for value in self.space[key].extremes)
+            for key, probes in numbers.items():
+                yield from ({**point, key: value} for value in probes[1:])
 
     def _restrict(self, point: Values) -> Values:
         settings = self.settings(point)

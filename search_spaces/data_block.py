@@ -1,5 +1,6 @@
 """Opens the data sets that a study's `data` block names."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,9 @@ def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyD
         evaluation[VALIDATION] = EvaluationSet(held_out, AllPairs(), fmr)
     elif _is_source(block.validation):
         evaluation[VALIDATION] = opener.open([VALIDATION], "all_pairs")
-    for name in block.test:
+    for name, source in block.test.items():
+        if source is not None and is_off(source):
+            continue
         # The short names are prefixes of MLflow's metric keys.
         if name.strip().lower() in (VALIDATION, "val", "train", ""):
             place = section["test"].places[name]
@@ -61,13 +64,17 @@ def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyD
 
 
 def _is_source(value: Any) -> bool:
-    return not is_off(value) and isinstance(value, str | dict)
+    return not is_off(value) and not _is_quoted_share(value) and isinstance(value, str | dict)
+
+
+def _is_quoted_share(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"0?\.\d+", value) is not None
 
 
 def _share(key: str, value: Any, section: Section) -> float:
     if is_off(value) or _is_source(value):
         return 0.0
-    if type(value) not in (int, float) or not 0 <= value < 1:
+    if not _is_quoted_share(value) and not (type(value) in (int, float) and 0 <= value < 1):
         raise InputError(
             f"{section.places[key]}: data.{key} should be a share below 1, a path or none, "
             f"not {value!r}"
@@ -97,13 +104,16 @@ class _Opener:
             )
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
+        except OSError as error:
+            raise InputError(f"{place}: cannot read {error.filename}: {error.strerror}") from None
         return EvaluationSet(images, protocol, getattr(source, "fmr", None) or self._fmr)
 
     def _open_synthetic(
         self, path: Sequence[str], keys: dict[str, Any], scored: bool
     ) -> EvaluationSet:
         # Other sets are new people drawn like the training set, unless they say otherwise.
-        keys = self._train_synthetic | {k: v for k, v in keys.items() if v != SYNTHETIC}
+        naming = (("path", SYNTHETIC), ("format", SYNTHETIC))
+        keys = self._train_synthetic | dict(item for item in keys.items() if item not in naming)
         checked = self._validate(_ScoredSynthetic if scored else SyntheticSettings, keys, path)
         if path[0] == "train":
             self._train_synthetic = keys

@@ -1,14 +1,13 @@
 """Finds what in a study's data would make its results wrong or meaningless."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from analysis.errors import InputError, name_some
 from analysis.metrics import ENOUGH_FALSE_MATCHES, format_rate
 from analysis.results import VALIDATION
-from trainers.data.image_set import ImageSet
 from trainers.data.study_data import EvaluationSet, StudyData
 
 
@@ -25,18 +24,35 @@ def check_data(data: StudyData, refuse_shared: bool) -> list[str]:
         )
     for name, evaluation in data.evaluation.items():
         # RFW itself has such names, and they leak nothing into training.
-        if twice := _under_two_groups(evaluation.images):
+        if twice := _repeated(evaluation.images.labels.identity_names):
             warnings.append(f"{name} lists identities under two groups: {name_some(twice)}.")
         warnings += _thin_pairs(name, evaluation)
+    if VALIDATION in data.evaluation:
+        held_out = data.evaluation[VALIDATION].images.labels.group_names
+        groups = data.train.labels.group_names
+        absent = [group for group in groups if group not in held_out]
+        # With no name in common, validation is another data set with groups of its own.
+        if 0 < len(absent) < len(groups):
+            warnings.append(
+                f"validation has no identities of {name_some(absent)}, so it misses their errors."
+            )
     return warnings
 
 
-def _under_two_groups(images: ImageSet) -> list[str]:
-    return [name for name, count in Counter(images.labels.identity_names).items() if count > 1]
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def _shared_identities(data: StudyData) -> Iterator[str]:
-    if twice := _under_two_groups(data.train):
+    # With the parts split from it, so that the split's seed cannot decide what is refused.
+    held_out = [data.meta, *(evaluation.images for evaluation in data.evaluation.values())]
+    names = [
+        name
+        for part in (data.train, *held_out)
+        if part is not None and part.source is data.train.source
+        for name in part.labels.identity_names
+    ]
+    if twice := _repeated(names):
         yield f"train lists identities under two groups: {name_some(twice)}."
     steering = [("train", data.train)]
     if data.meta is not None:

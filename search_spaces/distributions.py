@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from analysis.errors import InputError
-from search_spaces.document import Section
+from search_spaces.document import Section, is_off
 from search_spaces.layers import canonical_key
 from search_spaces.schema import Block
 from search_spaces.validation import validate
@@ -20,7 +20,7 @@ class Choice:
     place: str
 
     @property
-    def extremes(self) -> Sequence[Any]:
+    def probes(self) -> Sequence[Any]:
         return self.options
 
     @property
@@ -44,11 +44,21 @@ class Range:
     def __contains__(self, value: Any) -> bool:
         if type(value) not in (int, float) or not self.low <= value <= self.high:
             return False
+        if self.integer and value % 1:
+            return False
         return self.step is None or math.isclose(value, self.tidy(value), abs_tol=1e-12)
 
     @property
     def extremes(self) -> Sequence[Any]:
+        if self.step is None and not self.integer:
+            return self.low, self.high
         return self.tidy(self.low), self.tidy(self.high)
+
+    @property
+    def probes(self) -> Sequence[Any]:
+        """Values to check before training. Both ends may be even where the next value is not."""
+        second = [self.tidy(self.low + (self.step or 1))] if self.integer else []
+        return [*self.extremes, *second]
 
     @property
     def all_values(self) -> Sequence[Any] | None:
@@ -82,8 +92,8 @@ Distribution = Choice | Range
 
 
 class _RangeKeys(Block):
-    low: float
-    high: float
+    low: float = Field(ge=-1e15)
+    high: float = Field(le=1e15)
     log: bool = False
     step: float | None = Field(None, gt=0)
 
@@ -95,13 +105,15 @@ class _RangeKeys(Block):
             raise ValueError(f"a log range must start above 0, not at {self.low:g}")
         if self.log and self.step is not None:
             raise ValueError("a range can have `log` or `step`, not both")
+        if self.step and not 1 - 1e-9 <= (self.high - self.low) / self.step <= 1e12:
+            raise ValueError(f"a step of {self.step:g} does not fit {self.low:g} to {self.high:g}")
         return self
 
 
 def read_distributions(section: Any) -> dict[str, Distribution]:
     """By dotted key, from a block whose keys may be dotted or nested."""
     found: dict[str, Distribution] = {}
-    for key, distribution in _walk(section, "") if isinstance(section, Section) else ():
+    for key, distribution in _walk(section) if isinstance(section, Section) else ():
         if key in found:
             raise InputError(f"{distribution.place}: '{key}' is repeated ({found[key].place})")
         found[key] = distribution
@@ -110,11 +122,11 @@ def read_distributions(section: Any) -> dict[str, Distribution]:
 
 def describe(value: Any) -> str:
     """A setting's value as a study file would give it."""
-    if value is None or value == []:
+    if value is None or value in ([], "off"):
         return "none"
     if isinstance(value, dict):
         rest = [f"{key}={describe(item)}" for key, item in value.items() if key != "name"]
-        return " ".join([describe(value["name"])] * ("name" in value) + rest)
+        return " ".join([describe(value["name"]), *rest] if "name" in value else rest)
     if isinstance(value, list):
         return "+".join(map(describe, value))
     if isinstance(value, float):
@@ -122,17 +134,26 @@ def describe(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _walk(section: Section, prefix: str) -> Iterator[tuple[str, Distribution]]:
+def assignments_in(section: Section, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    """Each dotted key of a block, with its list or range as written, and its place."""
     for name, value in section.items():
         place = section.places[name]
         key = canonical_key(prefix + name, place)
+        if isinstance(value, Section) and any(isinstance(v, list | dict) for v in value.values()):
+            yield from assignments_in(value, f"{key}.")
+        else:
+            yield key, value, place
+
+
+def _walk(section: Section) -> Iterator[tuple[str, Distribution]]:
+    for key, value, place in assignments_in(section):
         if isinstance(value, list) and value:
-            options = [item for index, item in enumerate(value) if item not in value[:index]]
+            # `none`, `null` and `off` are one option.
+            same = [None if is_off(item) else describe(item) for item in value]
+            options = [item for index, item in enumerate(value) if same[index] not in same[:index]]
             yield key, Choice(tuple(options), place)
         elif not (isinstance(value, Section) and value):
             raise InputError(f"{place}: {key} needs a list of values, or {{low, high}} to search")
-        elif any(isinstance(item, list | Section) for item in value.values()):
-            yield from _walk(value, f"{key}.")
         else:
             yield key, _read_range(key, value, place)
 

@@ -9,11 +9,13 @@ import yaml
 
 from analysis.errors import InputError
 
-_INTEGER = re.compile(r"[-+]?\d[\d_]*")
+_INTEGER = re.compile(r"[-+]?\d[\d_]{0,99}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 # Far above any study. A few aliases can otherwise stand for billions of values.
 _MAX_VALUES = 100_000
+# Their values are names even when they look like numbers: 1.10 is not 1.1, nor 007 seven.
+_TEXT_KEYS = ("name", "output", "baseline", "path", "train")
 
 
 class Section(dict[str, Any]):
@@ -50,9 +52,14 @@ def read_document(path: Path) -> Section:
     return document
 
 
-def read_value(text: str, place: str) -> Any:
-    """A value given on the command line."""
-    return _Reader(place, with_lines=False).read(text)
+def read_value(key: str, text: str, place: str) -> Any:
+    """A dotted key's value, given on the command line."""
+    value = _Reader(place, with_lines=False).read(text)
+    return text.strip() if _is_misread(key.rpartition(".")[2], value) else value
+
+
+def _is_misread(key: str, value: Any) -> bool:
+    return key in _TEXT_KEYS and type(value) in (int, float)
 
 
 class _Reader:
@@ -65,14 +72,22 @@ class _Reader:
             root = yaml.compose(text, yaml.SafeLoader)
             return None if root is None else self._convert(root)
         except yaml.MarkedYAMLError as error:
-            problem = str(error.problem)
+            problem, mark = str(error.problem), error.problem_mark
+            # Text pasted from a web page has them, and the error shows up lines later.
+            pasted = text.decode(errors="replace") if isinstance(text, bytes) else text
+            if self._with_lines and (found := re.search(r"(?m)^[^#\n]*?\xa0", pasted)):
+                line = pasted.count("\n", 0, found.end()) + 1
+                problem += f" (line {line} has a no-break space: retype it)"
             if "'\\t'" in problem:
                 problem = "YAML allows no tabs here. Use spaces"
+            elif "but got '{'" in problem:
+                problem += ". Within {...} or [...], put a path with ${VAR} in quotes"
             elif error.context and error.context_mark and self._with_lines:
                 problem += f", {error.context} from line {error.context_mark.line + 1}"
-            raise InputError(f"{self._place(error.problem_mark)}: {problem}") from error
+            raise InputError(f"{self._place(mark)}: {problem}") from error
         except yaml.YAMLError as error:
-            raise InputError(f"{self._source} is not UTF-8 text. Save it as UTF-8.") from error
+            message = f"{self._source} is not UTF-8 text, or holds a control character."
+            raise InputError(f"{message} Save it as UTF-8.") from error
         except RecursionError as error:
             raise InputError(f"{self._source}: a value contains itself") from error
 
@@ -103,6 +118,8 @@ class _Reader:
             elif key_node.value in section:
                 first = section.places[key_node.value].rpartition(", ")[2]
                 raise InputError(f"{place}: '{key_node.value}' is repeated (first at {first})")
+            elif _is_misread(key_node.value, value):
+                section.put(key_node.value, value_node.value, place)
             else:
                 section.put(key_node.value, value, place)
         for parent in inherited:

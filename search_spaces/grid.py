@@ -44,6 +44,7 @@ class Grid:
                     "be the same. Keep one of the two."
                 )
         variants = _block(document, "variants")
+        self._places = variants.places
         self._variants = [
             self._read_variant(name, variants, search, overrides.variants.get(name, {}))
             for name in variants
@@ -58,7 +59,8 @@ class Grid:
                 cell = replace(cell, name=_cell_name(variant.name, cell.factors) or study_name)
                 # Combinations that differ only in keys which drop out are one cell.
                 if cells.setdefault(cell.name, cell).variant != variant.name:
-                    raise InputError(f"two cells are both called '{cell.name}'. Rename a variant.")
+                    place = self._places[str(variant.name)]
+                    raise InputError(f"{place}: two cells are called '{cell.name}'. Rename one.")
                 seen_here += seen
             _require_keys({**variant.layer, **variant.own_space}, seen_here)
             seen_anywhere += seen_here
@@ -93,13 +95,14 @@ class Grid:
     ) -> Iterator[tuple[Cell, list[dict[str, Any]]]]:
         """Each cell, with its settings at the corners of its space."""
         pinned = frozenset(variant.layer)
-        axes = {key: axis for key, axis in self._axes.items() if key not in pinned}
+        own = pinned.union(variant.own_space if variant.trials else ())
+        axes = {key: axis for key, axis in self._axes.items() if key not in own}
         for options in itertools.product(*(axis.options for axis in axes.values())):
             factors = dict(zip(axes, options, strict=True))
             ablated = {
                 dotted: given
-                for key, option in factors.items()
-                for dotted, given in entries(key, option, axes[key].place)
+                for key in sorted(factors)
+                for dotted, given in entries(key, factors[key], axes[key].place)
                 if dotted not in pinned
             }
             layer = stack(stack(self._trial, variant.layer), ablated, keep=pinned)
@@ -111,7 +114,8 @@ class Grid:
                 for key, distribution in variant.space.items()
                 if key in existing and variant.trials
             }
-            factors = {key: option for key, option in factors.items() if key in existing}
+            applying = existing if space else cell.settings({})
+            factors = {key: option for key, option in factors.items() if key in applying}
             yield replace(cell, factors=factors, space=space, trials=variant.trials), seen
 
 

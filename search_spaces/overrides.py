@@ -5,20 +5,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from analysis.errors import InputError, suggest
+from search_spaces.distributions import assignments_in
 from search_spaces.document import Section, is_off, read_value
-from search_spaces.layers import DEFAULTS, Given, entries
+from search_spaces.layers import DEFAULTS, Layer, canonical_key, entries, stack
 
 
 @dataclass
 class TrialOverrides:
     """Trial keys are layers of their own, so that `--set head=cosface` resets the margin."""
 
-    trial: dict[str, Given] = field(default_factory=dict)
-    variants: dict[str, dict[str, Given]] = field(default_factory=dict)
+    trial: Layer = field(default_factory=dict)
+    variants: dict[str, Layer] = field(default_factory=dict)
 
 
 def apply_overrides(document: Section, assignments: Sequence[str]) -> TrialOverrides:
     """Edit the document in place, and return the assignments to trial keys."""
+    _nest_variant_keys(document)
     overrides = TrialOverrides()
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -26,10 +28,10 @@ def apply_overrides(document: Section, assignments: Sequence[str]) -> TrialOverr
         place = f"--set {key}"
         if not equals or not all(key.split(".")):
             raise InputError(f"--set needs KEY=VALUE, such as trial.epochs=2, not '{assignment}'")
-        value = read_value(text, place)
+        value = read_value(key, text, place)
         first, _, rest = key.partition(".")
         if first in DEFAULTS or (first == "trial" and rest):
-            overrides.trial.update(entries(key, value, place))
+            overrides.trial = stack(overrides.trial, dict(entries(key, value, place)))
         elif first == "variants" and rest:
             _set_in_variant(document, rest, value, place, overrides)
         else:
@@ -53,7 +55,26 @@ def _set_in_variant(
     if rest.partition(".")[0] in ("search", "baseline"):
         _assign(document, ["variants", name, *_path(rest)], value, place)
     else:
-        overrides.variants.setdefault(name, {}).update(entries(rest, value, place))
+        earlier = overrides.variants.get(name, {})
+        overrides.variants[name] = stack(earlier, dict(entries(rest, value, place)))
+
+
+def _nest_variant_keys(document: Section) -> None:
+    """In a variant, `search.trials: 4` is short for `search: {trials: 4}`."""
+    variants = document.get("variants")
+    for variant in variants.values() if isinstance(variants, Section) else ():
+        for key in list(variant) if isinstance(variant, Section) else ():
+            if key.startswith(("search.", "baseline.")):
+                path, place = _path(key), variant.places[key]
+                if _holds(variant, path):
+                    raise InputError(f"{place}: '{key}' is repeated")
+                _assign(variant, path, variant.pop(key), place)
+
+
+def _holds(value: Any, path: Sequence[str]) -> bool:
+    return not path or (
+        isinstance(value, Section) and path[0] in value and _holds(value[path[0]], path[1:])
+    )
 
 
 def _path(key: str) -> list[str]:
@@ -68,8 +89,9 @@ def _path(key: str) -> list[str]:
 
 
 def _assign(section: Section, path: Sequence[str], value: Any, place: str) -> None:
-    for depth, key in enumerate(path[:-1]):
-        child = section.get(key)
+    path = list(path)
+    for depth in range(len(path) - 1):
+        key, child = path[depth], section.get(path[depth])
         if not isinstance(child, Section):
             long_form = Section()
             if path[0] == "data" and depth and not is_off(child):
@@ -77,4 +99,17 @@ def _assign(section: Section, path: Sequence[str], value: Any, place: str) -> No
                 long_form.put("path", child, section.places[key])
             section.put(key, long_form, place)
         section = section[key]
+        if path[: depth + 1] == ["ablate"] or path[: depth + 1][-2:] == ["search", "space"]:
+            # The file may nest a key that is dotted here, or call `head` `head.name`.
+            path[depth + 1] = canonical_key(path[depth + 1], place)
+            _flatten_space(section)
     section.put(path[-1], value, place)
+
+
+def _flatten_space(section: Section) -> None:
+    found = list(assignments_in(section))
+    section.clear()
+    for key, value, place in found:
+        if key in section:
+            raise InputError(f"{place}: '{key}' is repeated ({section.places[key]})")
+        section.put(key, value, place)

@@ -23,6 +23,8 @@ def expand(text: str, place: str) -> str:
 
 def local_path(text: str, folder: Path, place: str) -> Path:
     """A relative path starts at `folder`, so that it means the same wherever a sweep starts."""
+    if "\0" in text:
+        raise InputError(f"{place}: {text!r} is not a path")
     return Path(os.path.normpath(folder / os.path.expanduser(expand(text, place))))  # noqa: PTH111
 
 

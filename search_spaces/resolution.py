@@ -38,6 +38,8 @@ def explain_absence(key: str, settings_seen: list[dict[str, Any]]) -> str:
     components = {
         found[prefix] for found in map(named_components, settings_seen) if prefix in found
     }
+    if not components and name in ("low", "high"):
+        return "ranges go in `search.space`."
     if not components:
         return f"no cell has a `{prefix}` with settings."
     fields = {
@@ -55,7 +57,7 @@ def explain_absence(key: str, settings_seen: list[dict[str, Any]]) -> str:
 
 
 def _resolve_fields(model: type[BaseModel], prefix: str, layer: Layer) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         if (given := layer.get(prefix + name)) is None:
             continue

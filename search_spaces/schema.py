@@ -9,6 +9,8 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -48,6 +50,14 @@ class Block(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_true(cls, value: Any, info: ValidationInfo) -> Any:
+        # pydantic would read it as 1.
+        if value is True and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("it needs a value, not true")
+        return value
+
 
 class Source(Block):
     """A data set on disk."""
@@ -82,10 +92,10 @@ class Search(VariantSearch):
 
 
 class Resources(Block):
-    workers: int = Field(1, ge=1)
+    workers: int = Field(default=1, ge=1)
     # Per worker. By default, a GPU if the cluster has any.
-    gpus: Annotated[float, _OFF_IS_ZERO] | None = Field(None, ge=0, le=1)
-    cpus: int | None = Field(None, ge=1)
+    gpus: Annotated[float, _OFF_IS_ZERO] | None = Field(default=None, ge=0, le=1)
+    cpus: int | None = Field(default=None, ge=1)
     launcher: Literal["auto", "train", "inline"] = "auto"
     precision: Precision = "auto"
 

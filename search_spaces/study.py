@@ -16,8 +16,9 @@ from search_spaces.data_block import open_data
 from search_spaces.data_checks import check_data
 from search_spaces.document import Section, read_document
 from search_spaces.grid import Grid
+from search_spaces.layers import DEFAULT_LAYER
 from search_spaces.overrides import apply_overrides
-from search_spaces.paths import location
+from search_spaces.paths import expand, location
 from search_spaces.schema import Resources, StudyFile
 from search_spaces.validation import validate
 from trainers import registry
@@ -62,9 +63,17 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
         output = location(file.output or default, folder, document.places.get("output", ""))
 
     data = open_data(file.data, document["data"], folder, file.fmr)
-    warnings = check_data(data, refuse_shared=file.data.shared_identities == "refuse")
+    try:
+        warnings = check_data(data, refuse_shared=file.data.shared_identities == "refuse")
+    except InputError as error:
+        raise InputError(f"{document.places['data']}: {error}") from None
     cells = assign_baselines(grid.cells(data, name), document)
-    warnings += _check_cells(cells, file.resources.workers)
+    warnings += _check_cells(cells, file.resources.workers, str(path))
+    warnings += [
+        f"{given.place} sets a key that `ablate` or `search` sets again, so its value may not run."
+        for key, given in trial_overrides.trial.items()
+        if any(key in cell.factors or key in cell.space for cell in cells)
+    ]
     objectives, select = _measurable_objectives(file, data, document)
     if any(cell.space for cell in cells):
         _check_search(file, data, [*objectives, select], document, str(path))
@@ -89,7 +98,7 @@ def _tracking(file: StudyFile, folder: Path, document: Section) -> str | None:
     if file.tracking is None:
         uri, folder = os.environ.get("MLFLOW_TRACKING_URI"), Path.cwd()
     else:
-        uri = file.tracking
+        uri = expand(file.tracking, document.places["tracking"])
     if not uri:
         return None
     place = document.places.get("tracking", "MLFLOW_TRACKING_URI")
@@ -101,17 +110,27 @@ def _tracking(file: StudyFile, folder: Path, document: Section) -> str | None:
     return f"sqlite:///{target}"
 
 
-def _check_cells(cells: Sequence[Cell], workers: int) -> list[str]:
+def _check_cells(cells: Sequence[Cell], workers: int, path: str) -> list[str]:
     warnings: dict[str, None] = {}
     for cell in cells:
         for corner in cell.corners():
             settings = cell.settings(corner)
             for problem in Assembly(settings, cell.data).problems(workers):
-                raise InputError(f"cell '{cell.name}': {problem}")
+                place = _place_of_problem(problem, cell) or path
+                raise InputError(f"{place}: cell '{cell.name}': {problem}")
             if settings.get("sampler.quotas") == "uniform" and settings["weighting"] == "group":
                 message = "uniform quotas with group weighting correct for imbalance twice."
                 warnings[f"Cell '{cell.name}': {message}"] = None
     return list(warnings)
+
+
+def _place_of_problem(problem: str, cell: Cell) -> str | None:
+    """Where the first key that the problem names was written."""
+    for word in re.findall(r"\w+(?:\.\w+)*", problem):
+        source = cell.space.get(word) or cell.layer.get(word)
+        if source is not None and source is not DEFAULT_LAYER.get(word):
+            return source.place
+    return None
 
 
 def _measurable_objectives(

@@ -1,11 +1,13 @@
 """Checks settings with pydantic, and says what is wrong in one line that names the place."""
 
 from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from analysis.errors import InputError, suggest
+from search_spaces.layers import DEFAULTS
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -26,7 +28,7 @@ def validate(
         key = ".".join([*prefix, *(part for part in path if isinstance(part, str))])
         message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
         if problem["type"] == "extra_forbidden":
-            message = f"unknown key '{key}'. {suggest(str(path[-1]), _keys_at(model, path[:-1]))}"
+            message = f"unknown key '{key}'. {_advice(str(path[-1]), _keys_at(model, path[:-1]))}"
         elif problem["type"] == "missing":
             message = f"'{key}' is required"
         elif problem["type"] in ("model_type", "dict_type"):
@@ -36,6 +38,16 @@ def validate(
         else:
             message = f"{key} {message[0].lower()}{message[1:]}, not {given!r}"
         raise InputError(f"{place_of(path)}: {message}") from None
+
+
+def _advice(key: str, valid: list[str]) -> str:
+    """The nearest valid name, which for a key of a trial is one level down."""
+    homes = [home for home in ("trial", "space") if home in valid]
+    if homes and key.partition(".")[0] in DEFAULTS:
+        return f"It belongs under `{homes[0]}`."
+    if "trial" in valid and get_close_matches(key, DEFAULTS, cutoff=0.8):
+        return suggest(f"trial.{key}", [f"trial.{name}" for name in DEFAULTS])
+    return suggest(key, valid)
 
 
 def _keys_at(model: type[BaseModel], path: Sequence[Any]) -> list[str]:

@@ -24,20 +24,30 @@ def read_rfw_pairs(root: Path) -> tuple[ImageSet, PairList]:
     files = list_images(root / "data")
     if len(files[0]) != 3:
         raise InputError(f"{root / 'data'} must hold <group>/<identity>/<image> folders")
-    positions = {}
+    positions: dict[tuple[str, _Photo], list[int]] = {}
     for position, (group, identity, file) in enumerate(files):
         number = Path(file).stem.rpartition("_")[2]
         if number.isdecimal():
-            positions[group, (plain(identity), int(number))] = position
+            positions.setdefault((group, (plain(identity), int(number))), []).append(position)
     pairs = []
-    for group in dict.fromkeys(parts[0] for parts in files):
+    # A group that has a list and no images must not drop out of the fairness measures unnoticed.
+    listed = sorted(
+        folder.name
+        for folder in (root / "txts").glob("*/")
+        if (folder / f"{folder.name}_pairs.txt").exists()
+    )
+    for group in dict.fromkeys([*(parts[0] for parts in files), *listed]):
         path = root / "txts" / group / f"{group}_pairs.txt"
         for line, photos in _read_pair_list(path):
             for name, index in photos:
                 if (group, (name, index)) not in positions:
                     missing = root / "data" / group / name / f"{name}_{index:04d}.jpg"
                     raise InputError(f"{path}, line {line}: there is no image {missing}")
-            pairs.append([positions[group, photo] for photo in photos])
+                first, *others = positions[group, (name, index)]
+                if others:
+                    both = " and ".join("/".join(files[at]) for at in (first, others[0]))
+                    raise InputError(f"{path}, line {line}: {both} are both image {index}")
+            pairs.append([positions[group, photo][0] for photo in photos])
     used, renumbered = np.unique(pairs, return_inverse=True)
     images = index_files(root / "data", [files[position] for position in used])
     return images, PairList(renumbered.reshape(-1, 2))
@@ -52,11 +62,12 @@ def _read_pair_list(path: Path) -> Iterator[tuple[int, tuple[_Photo, _Photo]]]:
         raise InputError(f"cannot read the pair list {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if not text.strip():
+    if not text.replace('"', "").strip():
         raise InputError(f"the pair list {path} is empty")
     for number, line in enumerate(plain(text).splitlines(), 1):
         # Names may hold spaces only where tabs part the fields.
-        fields = [field.strip().strip('"') for field in line.split("\t" if "\t" in line else None)]
+        parts = line.split("\t" if line.strip().count("\t") > 1 else None)
+        fields = [field.strip().strip('"') for field in parts]
         match [field for field in fields if field]:
             case []:
                 continue

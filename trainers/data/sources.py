@@ -1,5 +1,6 @@
 """Opens a data set in whichever format it has."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
@@ -23,8 +24,13 @@ def open_path(
     path: Path, format: Format | None, protocol: ProtocolName | None
 ) -> tuple[ImageSet, Protocol]:
     """A set's images and pairs. With no protocol named, its own pair list is used if it has one."""
+    if not path.exists():
+        beside = sorted(entry.name for entry in path.parent.glob("*/"))
+        nearest = get_close_matches(path.name, [*beside, "synthetic"], n=1, cutoff=0.8)
+        advice = f". Did you mean '{nearest[0]}'?" if nearest else ""
+        raise InputError(f"{path} does not exist{advice}")
     if not path.is_dir():
-        raise InputError(f"{path} {'is not a folder' if path.exists() else 'does not exist'}")
+        raise InputError(f"{path} is not a folder")
     if format == "rfw" or (format is None and is_rfw(path)):
         if protocol == "all_pairs":
             return read_folders(path / "data"), AllPairs()

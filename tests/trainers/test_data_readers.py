@@ -1,0 +1,157 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from analysis.errors import InputError
+from trainers.data.folders import read_folders
+from trainers.data.rfw import read_rfw_pairs
+from trainers.data.sources import open_path, open_synthetic
+from trainers.data.split import sample_identities, split_identities
+from trainers.data.synthetic import SyntheticSettings
+
+PAIRS = "m.a\t1\t2\nm.a\t2\tm.b\t1\n"
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+def save(path, image=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    noise = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    (image or Image.fromarray(noise)).save(path)
+    return path
+
+
+@pytest.fixture
+def rfw(tmp_path):
+    for group in ("African", "Asian"):
+        for name in ("m.a_0001", "m.a_0002", "m.b_0001", "m.b_0002"):
+            save(tmp_path / "data" / group / name[:3] / f"{name}.jpg")
+        (tmp_path / "txts" / group).mkdir(parents=True)
+        (tmp_path / "txts" / group / f"{group}_pairs.txt").write_text(PAIRS)
+    return tmp_path
+
+
+def test_any_size_and_colour_mode_loads_as_rgb(tmp_path):
+    red, grey = (255, 0, 0), (128, 128, 128)
+    deep = Image.fromarray(np.full((9, 9), 128 * 257, np.uint16))
+    files = {
+        "0.jpg": (Image.new("RGB", (20, 30), red), red),
+        "1.png": (Image.new("RGBA", (8, 8), (*red, 255)), red),
+        "2.png": (Image.new("RGB", (5, 5), red).quantize(), red),
+        "3.JPG": (Image.new("CMYK", (8, 8), (0, 255, 255, 0)), red),
+        "4.pgm": (Image.new("L", (92, 112), 128), grey),
+        "5.png": (deep, grey),
+        "6.tif": (deep, grey),
+    }
+    for name, (image, _) in files.items():
+        save(tmp_path / "person" / name, image)
+    pixels = read_folders(tmp_path).read(np.arange(len(files)), 8)
+    assert pixels.shape == (len(files), 8, 8, 3) and pixels.dtype == np.uint8
+    expected = np.array([colour for _, colour in files.values()])
+    assert np.abs(pixels - expected[:, None, None]).max() <= 2
+
+
+def test_broken_images_are_named_even_after_a_clean_check(tmp_path):
+    _, empty, cut = (save(tmp_path / "p" / f"{name}.jpg") for name in ("fine", "empty", "cut"))
+    assert len(read_folders(tmp_path)) == 3
+    empty.write_bytes(b"")
+    cut.write_bytes(cut.read_bytes()[:-200])
+    with pytest.raises(InputError, match=r"2 image.*p/cut.jpg \(.*trunc.*p/empty.jpg \(empty"):
+        read_folders(tmp_path)
+
+
+def test_stray_files_are_skipped_and_a_stray_image_is_named(tmp_path):
+    for name in ("G/a/1.jpg", "G/a/2.jpg", "H/b/1.jpg", "__MACOSX/G/a/1.jpg"):
+        save(tmp_path / name)
+    for name in ("README.txt", "G/a/Thumbs.db", "G/a/._1.jpg", "G/.DS_Store"):
+        (tmp_path / name).write_text("stray")
+    labels = read_folders(tmp_path).labels
+    assert (labels.group_names, labels.identity.tolist()) == (("G", "H"), [0, 0, 1])
+    save(tmp_path / "G" / "preview.jpg")
+    with pytest.raises(InputError, match=r"preview\.jpg does not fit the layout"):
+        read_folders(tmp_path)
+
+
+def test_folders_that_are_no_data_set(tmp_path):
+    with pytest.raises(InputError, match="holds no images"):
+        open_path(tmp_path, None, None)
+    save(tmp_path / "faces" / "a" / "1.jpg")
+    with pytest.raises(InputError, match="Did you mean 'faces'"):
+        open_path(tmp_path / "face", None, None)
+    with pytest.raises(InputError, match="no pair lists"):
+        open_path(tmp_path / "faces", None, "pairs")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PAIRS.encode(),
+        PAIRS.replace("\n", "\r\n").encode("utf-8-sig"),
+        PAIRS.encode("utf-16"),
+        b"\n  m.a  1 2 \n\n\t\nm.a 0002 m.b 1",
+        b"m.a 1 2\t\nm.a\t2 m.b 1\n",
+    ],
+)
+def test_pair_lists_as_people_save_them(rfw, content):
+    (rfw / "txts/Asian/Asian_pairs.txt").write_bytes(content)
+    images, protocol = read_rfw_pairs(rfw)
+    assert protocol.pairs.tolist() == [[0, 1], [1, 2], [3, 4], [4, 5]]
+    # The same name under two groups is two identities.
+    assert images.labels.identity.tolist() == [0, 0, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("m.a 1 2\n\nm.a 1 9", r"line 3: there is no image .*m\.a_0009\.jpg"),
+        ("m.a 1", "line 1: expected"),
+        ("\n", "is empty"),
+    ],
+)
+def test_bad_pair_lists(rfw, content, message):
+    (rfw / "txts/Asian/Asian_pairs.txt").write_text(content)
+    with pytest.raises(InputError, match=rf"Asian_pairs\.txt.*{message}"):
+        read_rfw_pairs(rfw)
+
+
+@pytest.mark.parametrize("folder", ["data", "txts"])
+def test_a_group_cannot_go_missing(rfw, folder):
+    shutil.rmtree(rfw / folder / "Asian")
+    with pytest.raises(InputError, match=r"Asian_pairs\.txt"):
+        read_rfw_pairs(rfw)
+
+
+def test_two_files_for_one_listed_image_are_refused(rfw):
+    save(rfw / "data/Asian/m.a/m.a_0001.png")
+    with pytest.raises(InputError, match=r"m\.a_0001\.jpg and .*m\.a_0001\.png"):
+        read_rfw_pairs(rfw)
+
+
+def test_the_split_is_by_identity_within_each_group():
+    images = open_synthetic(SyntheticSettings(identities=60, imbalance=1), "train")
+    parts = split_identities(images, 0.2, 0.1, seed=0)
+    sizes = [np.bincount(part.labels.identity_groups).tolist() for part in parts]
+    assert sizes == [[14] * 3, [4] * 3, [2] * 3]
+    assert len({name for part in parts for name in part.labels.identity_names}) == 60
+    assert sum(map(len, parts)) == len(images)
+    assert split_identities(images, 0.2, 0, seed=0)[1].fingerprint == parts[1].fingerprint
+    assert split_identities(images, 0.2, 0, seed=1)[1].fingerprint != parts[1].fingerprint
+    assert len(split_identities(images, 0.99, 0, seed=0)[0].labels.identity_names) == 3
+    assert len(sample_identities(images, len(images) // 2).labels.identity_names) == 30
+
+
+def test_real_faces(real_data):
+    labels = open_path(real_data / "faces/train", None, None)[0].labels
+    assert labels.group_names == ("Female", "Male")
+    assert np.bincount(labels.group).tolist() == [1158, 3792]
+    assert np.bincount(labels.identity_groups).tolist() == [159, 451]
+    assert len(open_path(real_data / "faces/test", None, None)[1].pairs) == 1600
+    test = open_path(real_data / "faces/test", None, "all_pairs")[0]
+    assert (len(test), len(test.labels.identity_names)) == (1211, 536)
+    orl = open_path(real_data / "orl", None, None)[0]
+    assert (len(orl), len(orl.labels.identity_names), len(orl.labels.group_names)) == (400, 40, 1)
