@@ -81,7 +81,8 @@ def equal_error_rate(scores: Scores) -> float:
     """Mean of FMR and FNMR at the histogram edge where they are closest."""
     pooled = scores.histogram.sum(axis=0)
     fmr = 1 - np.concatenate([[0], pooled.cumsum()]) / pooled.sum()
-    genuine = np.sort(scores.genuine["score"])
+    # Into the outer bins, as the impostors were, or a cosine of 1 would pass the last edge.
+    genuine = np.sort(scores.genuine["score"]).clip(HISTOGRAM_EDGES[0], HISTOGRAM_EDGES[-2])
     fnmr = np.searchsorted(genuine, HISTOGRAM_EDGES) / len(genuine)
     closest = np.abs(fmr - fnmr).argmin()
     return float((fmr[closest] + fnmr[closest]) / 2)
