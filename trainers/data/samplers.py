@@ -95,11 +95,15 @@ class MatedSampler(Sampler):
         has_mate = self.context.identity_sizes[identity[images]] > 1
         mated, lone = images[has_mate], rng.permutation(images[~has_mate])
         # Identities with one image fill chunks together. They never take a batch's last mated one.
-        lone_count = min(round(quota * steps * len(lone) / len(images)), (quota - 1) * steps)
+        share = round(quota * steps * len(lone) / len(images))
+        lone_count = min(share, (quota - 1) * steps, -(-len(lone) // size))
+        # None comes twice, since it would pass for its own mate. Other images fill the last chunk.
+        lone = lone[: lone_count * size]
+        lone = np.concatenate([lone, rng.choice(mated, lone_count * size - len(lone))])
         chunks = _draw_chunks(mated, identity, size, quota * steps - lone_count, rng)
         owner = identity[chunks[:, 0]]
         chunks = chunks[np.argsort(rng.permutation(owner.max() + 1)[owner], kind="stable")]
-        chunks = np.concatenate([chunks, np.resize(lone, (lone_count, size))])
+        chunks = np.concatenate([chunks, lone.reshape(lone_count, size)])
 
         # Deal rounds of one chunk per batch. An identity's chunks are adjacent, so they land in
         # different batches, as long as one that spans two rounds avoids the batches it is in.

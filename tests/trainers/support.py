@@ -1,0 +1,89 @@
+"""Tiny studies, components and batches for the trainers' tests."""
+
+import io
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from search_spaces.study import load_study
+from trainers import registry
+from trainers.assembly import Assembly
+from trainers.backbones.base import Backbone
+from trainers.component import Batch
+from trainers.loop import Training
+from trainers.worker import Worker
+
+torch.set_num_threads(1)
+
+PLAIN_BACKBONE = f"{__name__}:PlainBackbone"
+
+
+class PlainBackbone(Backbone):
+    """Has no BatchNorm, so a sample's embedding does not depend on the rest of its batch."""
+
+    def __init__(self, settings, context):
+        super().__init__(settings, context)
+        self.convolution = nn.Conv2d(3, 4, 3, padding=1)
+        self.projection = nn.Linear(4 * context.image_size**2, settings.embedding_size)
+
+    def trunk(self, images):
+        return self.convolution(images).tanh()
+
+    def neck(self, feature_map):
+        return self.projection(feature_map.flatten(1))
+
+
+def tiny_study(trial=None):
+    """The study in tiny.yaml, with trial settings replaced by dotted key."""
+    overrides = [f"trial.{key}={json.dumps(value)}" for key, value in (trial or {}).items()]
+    return load_study(Path(__file__).with_name("tiny.yaml"), overrides)
+
+
+def make_training(trial=None, seed=0, **worker):
+    study = tiny_study(trial)
+    return Training(study.cells[0].recipe({}, seed), study.data, Worker(**worker))
+
+
+_STUDY = tiny_study()
+TRAIN_IMAGES = _STUDY.data.train
+_CONTEXT = Assembly(_STUDY.cells[0].settings({}), _STUDY.data).context
+
+
+def make_context(sizes=None, **fields):
+    """The tiny study's context. `sizes` lists, for each group, its identities' image counts."""
+    if sizes is not None:
+        fields |= {
+            "group_names": tuple(f"g{group}" for group in range(len(sizes))),
+            "identity_sizes": np.concatenate(sizes).astype(np.int64),
+            "identity_groups": np.arange(len(sizes), dtype=np.int32).repeat(list(map(len, sizes))),
+        }
+    return replace(_CONTEXT, **fields)
+
+
+def build(kind, name, context=None, **settings):
+    component = registry.find(kind, name)
+    torch.manual_seed(0)
+    return component(component.Settings(**settings), context or make_context())
+
+
+def built_in(kind):
+    return [component.name for component in registry.KINDS[kind].built_in]
+
+
+def make_batch(identity, group):
+    return Batch(torch.as_tensor(identity).long(), torch.as_tensor(group).long(), {})
+
+
+def through_a_file(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
