@@ -1,0 +1,121 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from tests.trainers.support import TRAIN_IMAGES, assert_identical, build, built_in, make_context
+from trainers.data import pixels
+from trainers.data.feeder import Feeder
+from trainers.worker import Worker
+
+ALMOST_ONE = 1 - 2**-53
+
+
+def augment(name, size, levels, positions=None, **settings):
+    """Random images before and after, as arrays."""
+    augmentation = build("augment", name, make_context(image_size=size), **settings)
+    images = 1.8 * torch.rand(len(levels), 3, size, size) - 0.9
+    positions = torch.tensor(positions or [(0.3, 0.8)] * len(levels), dtype=torch.float64)
+    return images.numpy(), augmentation(images.clone(), torch.tensor(levels), positions).numpy()
+
+
+@pytest.mark.parametrize("name", built_in("augment"))
+def test_level_zero_leaves_an_image_alone_beside_one_that_changes(name):
+    before, after = augment(name, 112, [0, 1])
+    assert np.array_equal(after[0], before[0])
+    assert not np.array_equal(after[1], before[1])
+
+
+@pytest.mark.parametrize("name", built_in("augment"))
+@pytest.mark.parametrize("probability", [0, 0.3, 1])
+def test_levels_share_the_probability_equally(name, probability):
+    augmentation = build("augment", name, probability=probability)
+    levels = augmentation.levels
+    drawn = augmentation.level((torch.arange(1000, dtype=torch.float64) + 0.5) / 1000)
+    shares = np.bincount(drawn, minlength=levels + 1) / 1000
+    assert shares == pytest.approx([1 - probability] + [probability / levels] * levels)
+
+
+def test_flip_mirrors_left_and_right():
+    before, after = augment("flip", 8, [1])
+    assert np.array_equal(after, before[..., ::-1])
+
+
+def test_shift_reaches_every_offset_and_repeats_the_edge():
+    draws = {-2: 0, -1: 0.3, 0: 0.5, 1: 0.7, 2: ALMOST_ONE}
+    offsets = list(itertools.product(draws, repeat=2))
+    before, after = augment("shift", 32, [1] * 25, [(draws[y], draws[x]) for y, x in offsets])
+    for image, moved, (y, x) in zip(before, after, offsets, strict=True):
+        assert np.array_equal(moved, ndimage.shift(image, (0, -y, -x), order=0, mode="nearest"))
+
+
+@pytest.mark.parametrize("size", [112, 32])
+def test_blur_is_a_gaussian_over_the_pixels_that_exist(size):
+    before, after = augment("blur", size, [1, 2, 3, 4])
+    # OpenCV's deviations for kernels of 3, 7, 11 and 15 pixels.
+    for image, blurred, sigma in zip(before, after, (0.8, 1.4, 2.0, 2.6), strict=True):
+        total, weight = (
+            ndimage.gaussian_filter(x, sigma * size / 112, mode="constant", truncate=8, axes=(1, 2))
+            for x in (image, np.ones_like(image))
+        )
+        np.testing.assert_allclose(blurred, total / weight, atol=1e-6)
+
+
+@pytest.mark.parametrize(("size", "sides"), [(112, (5, 11, 17, 23, 29)), (32, (1, 3, 5, 7, 8))])
+def test_occlusion_is_a_whole_black_square_even_in_a_corner(size, sides):
+    expected, after = augment("occlusion", size, [1, 2, 3, 4, 5], [(0, ALMOST_ONE)] * 5)
+    for image, side in zip(expected, sides, strict=True):
+        image[:, :side, -side:] = -1
+    assert np.array_equal(after, expected)
+
+
+BATCHES = [np.arange(40, 0, -2), np.arange(20), np.arange(30, 50)]
+
+
+def feed(names=(), stream="stream", **worker):
+    augmentations = {name: build("augment", name) for name in names}
+    return list(Feeder(TRAIN_IMAGES, 8, augmentations, Worker(**worker)).feed(BATCHES, stream))
+
+
+def test_the_feeder_gives_scaled_images_with_their_labels():
+    for indices, (images, batch) in zip(BATCHES, feed(), strict=True):
+        expected = (TRAIN_IMAGES.read(indices, 8).transpose(0, 3, 1, 2) - 127.5) / 127.5
+        np.testing.assert_allclose(images, expected, atol=2e-7)
+        assert np.array_equal(batch.identity, TRAIN_IMAGES.labels.identity[indices])
+        assert np.array_equal(batch.group, TRAIN_IMAGES.labels.group[indices])
+
+
+def test_variation_labels_say_which_images_were_augmented():
+    for (plain, _), (images, batch) in zip(feed(), feed(["occlusion"]), strict=True):
+        assert torch.equal((images != plain).flatten(1).any(1), batch.variations["occlusion"] > 0)
+
+
+def test_each_batch_stream_and_augmentation_has_draws_of_its_own():
+    draws = [
+        tuple((levels > 0).tolist())
+        for stream in ("one", "two")
+        for _, batch in feed(["blur", "occlusion"], stream)
+        for levels in batch.variations.values()
+    ]
+    assert len(set(draws)) == 12
+
+
+def test_shards_join_into_the_augmented_batch_of_one_worker():
+    names = built_in("augment")
+    shards = [feed(names, rank=rank, count=2) for rank in range(2)]
+    for (images, batch), first, second in zip(feed(names), *shards, strict=True):
+        assert_identical(torch.cat([first[0], second[0]]), images)
+        assert_identical(vars(second[1]), vars(batch))
+
+
+@pytest.mark.filterwarnings("ignore:This (process|DataLoader)")
+@pytest.mark.parametrize("loaders", [0, 2])
+def test_streamed_images_equal_cached_ones_and_draw_no_random_numbers(loaders, monkeypatch):
+    cpu = torch.device("cpu")
+    cached = list(pixels.Pixels(TRAIN_IMAGES, 8).stream(BATCHES, cpu))
+    monkeypatch.setattr(pixels, "CACHE_BYTES", 0)
+    random_state = torch.get_rng_state()
+    assert_identical(list(pixels.Pixels(TRAIN_IMAGES, 8, loaders).stream(BATCHES, cpu)), cached)
+    assert_identical(torch.get_rng_state(), random_state)

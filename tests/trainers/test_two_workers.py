@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.trainers import formulas
+from tests.trainers.support import assert_identical, make_batch, make_training, through_a_file
+from tests.trainers.two_workers import TRIAL, float64, record_epoch
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.trainers.two_workers", str(rank), folder],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        )
+        for rank in range(2)
+    ]
+    try:
+        assert [process.wait(timeout=180) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in range(2)]
+
+
+def assert_same_epoch(actual, expected):
+    for pick in (lambda r: r["losses"], lambda r: r["gradients"], lambda r: r["state"]["model"]):
+        torch.testing.assert_close(pick(actual), pick(expected), rtol=1e-10, atol=1e-10)
+
+
+def test_two_workers_reach_the_gradients_and_weights_of_one(ranks):
+    with float64():
+        alone = make_training(TRIAL)
+        for epoch in range(2):
+            expected = record_epoch(alone)
+            for rank in ranks:
+                assert_same_epoch(rank["epochs"][epoch], expected)
+
+
+def test_both_ranks_hold_identical_class_centres_and_weights(ranks):
+    first, second = (rank["epochs"][-1]["state"]["model"] for rank in ranks)
+    assert "objective.head.centres" in first
+    assert_identical(first, second)
+
+
+def test_both_ranks_hold_identical_batch_norm_statistics(ranks):
+    first, second = (rank["batch_norm"]["state"]["model"] for rank in ranks)
+    assert any(key.endswith("running_var") for key in first)
+    assert_identical(first, second)
+
+
+def test_negatives_are_mined_across_workers(ranks):
+    records = [rank["epochs"][0] for rank in ranks]
+    assert [len(record["shard"]) for record in records] == [12, 12]
+    features = torch.cat([record["shard"] for record in records]).detach()
+    identity, group = (records[0]["labels"][key] for key in ("identity", "group"))
+    across = formulas.descon(features, make_batch(identity, group), 16, k=3).mean()
+    # A group for each shard keeps every positive, and confines negatives to the anchor's worker.
+    apart = make_batch(identity, 2 * group + torch.arange(24) // 12)
+    assert across > formulas.descon(features, apart, 16, k=3).mean() + 1e-3
+    for record in records:
+        assert record["last_losses"]["pair_loss"].item() == pytest.approx(across.item(), rel=1e-12)
+
+
+def test_a_checkpoint_of_two_workers_resumes_on_one(ranks):
+    first, second = ranks[0]["epochs"]
+    with float64():
+        alone = make_training(TRIAL)
+        alone.load_state_dict(through_a_file(first["state"]))
+        assert_same_epoch(record_epoch(alone), second)
+    assert alone.epoch == 2

@@ -1,0 +1,66 @@
+"""One of two training processes: python -m tests.trainers.two_workers <rank> <folder>."""
+
+import sys
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from tests.trainers.support import PLAIN_BACKBONE, built_in, make_training, through_a_file
+
+TRIAL = {
+    "backbone": PLAIN_BACKBONE,
+    "head": "adaface",
+    "head.scale": 16,
+    "pair_loss": "descon",
+    "pair_loss.sampling": "hard",
+    "pair_loss.k": 3,
+    "weighting": "group",
+    "augment": built_in("augment"),
+    # Clipping would hide a gradient that is wrong by a factor.
+    "optimizer.clip_norm": None,
+    "optimizer.lr": 0.001,
+}
+
+
+@contextmanager
+def float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def record_epoch(training):
+    """Train an epoch, and return its results and what its last step saw."""
+    record = {}
+    training.backbone.register_forward_hook(lambda _, __, out: record.update(shard=out))
+    training.objective.register_forward_hook(
+        lambda _, inputs, out: record.update(labels=vars(inputs[1]), last_losses=out)
+    )
+    record["losses"] = training.run_epoch()
+    record["state"] = training.state_dict()
+    parameters = [*training.backbone.parameters(), *training.objective.parameters()]
+    record["gradients"] = [parameter.grad for parameter in parameters]
+    return through_a_file(record)
+
+
+def main(rank, folder):
+    distributed.init_process_group(
+        "gloo", (folder / "store").as_uri(), timedelta(seconds=120), world_size=2, rank=rank
+    )
+    with float64():
+        training = make_training(TRIAL, rank=rank, count=2)
+        results = {"epochs": [record_epoch(training) for _ in range(2)]}
+    results["batch_norm"] = record_epoch(
+        make_training({"backbone.dropout": 0.2}, rank=rank, count=2)
+    )
+    torch.save(results, folder / f"{rank}.pt")
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))
