@@ -130,7 +130,10 @@ def _fetch_runs(uri: str, name: str | None) -> list["Run"]:
 def _measures(run: "Run", dataset: str, fmr: float, groups: list[str]) -> dict[str, Any] | None:
     columns = [*MEASURE_COLUMNS, *(group_column(m, g) for g in groups for m in GROUP_MEASURES)]
     values = {c: run.data.metrics.get(metric_key(dataset, c, fmr), math.nan) for c in columns}
-    return {column: value for column, value in values.items() if not math.isnan(value)} or None
+    # A run that failed has the start of a TMR curve, but no threshold.
+    if math.isnan(values["threshold"]):
+        return None
+    return {column: value for column, value in values.items() if not math.isnan(value)}
 
 
 def _settings(run: "Run") -> dict[str, Any]:

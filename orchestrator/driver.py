@@ -1,7 +1,7 @@
 """Runs a study from wherever its records stand to the end."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -30,7 +30,19 @@ class Outcome:
     interrupted: bool
 
 
-def run_study(study: Study) -> Outcome:
+def run_on_ray(schedule: Schedule, tracker: Tracker) -> None:
+    # A finished study needs neither Ray nor Optuna, and they take seconds to import.
+    from orchestrator.cluster.tune import run_jobs
+    from orchestrator.dispatch import Dispatcher
+    from orchestrator.progress import Progress
+
+    study = schedule.study
+    workspace = Workspace(schedule.records.files, study.data, study.file.parent)
+    with Progress(study) as progress:
+        run_jobs(Dispatcher(schedule, tracker, progress), workspace, study.resources)
+
+
+def run_study(study: Study, run: Callable[[Schedule, Tracker], object] = run_on_ray) -> Outcome:
     for warning in study.warnings:
         log.warning(warning)
     files = Files(study.output)
@@ -41,7 +53,7 @@ def run_study(study: Study) -> Outcome:
         if runs := schedule.plan().runs_left():
             log.info(f"{study.name}: {len(study.cells)} cell(s), up to {runs} run(s) to do.")
             try:
-                _run_jobs(schedule, tracker)
+                run(schedule, tracker)
             except KeyboardInterrupt:
                 interrupted = True
             except BaseException:
@@ -53,15 +65,3 @@ def run_study(study: Study) -> Outcome:
         results = build_results(plan, tracker.finish(plan))
         fronts = write_outputs(study, results, files, tracker)
     return Outcome(plan, files, tracker.uri, results, fronts, interrupted)
-
-
-def _run_jobs(schedule: Schedule, tracker: Tracker) -> None:
-    # A finished study needs neither Ray nor Optuna, and they take seconds to import.
-    from orchestrator.cluster.tune import run_jobs
-    from orchestrator.dispatch import Dispatcher
-    from orchestrator.progress import Progress
-
-    study = schedule.study
-    workspace = Workspace(schedule.records.files, study.data, study.file.parent)
-    with Progress(study) as progress:
-        run_jobs(Dispatcher(schedule, tracker, progress), workspace, study.resources)

@@ -5,8 +5,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,14 @@ import numpy as np
 import torch
 
 from analysis.errors import without_credentials
-from analysis.metrics import format_rate
+from analysis.metrics import METRICS, Measures
 from analysis.protocols.all_pairs import AllPairs
+from analysis.protocols.base import Embeddings
 from analysis.results import VALIDATION
 from orchestrator.store.files import DamagedRecordError, Files
 from orchestrator.store.trial_folder import MODEL, Epoch, Failure, TrialFolder, checkpoint_name
 from trainers import registry
-from trainers.assembly import Assembly
+from trainers.assembly import Assembly, revisions_of
 from trainers.backbones.base import Backbone
 from trainers.data.split import sample_identities
 from trainers.data.study_data import EvaluationSet, StudyData
@@ -29,7 +29,7 @@ from trainers.loop import DivergedError, Training
 from trainers.recipe import Recipe
 from trainers.worker import Worker
 
-# The per-epoch validation curve uses at most about this many images, and no mirrors.
+# Before a job's last epoch, the validation curves use at most about this many images.
 _CURVE_IMAGES = 4000
 
 
@@ -53,15 +53,19 @@ class Workspace:
 def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
     """Every worker of the job calls this. Only the first writes."""
     registry.allow_plugins_from(workspace.plugin_folder)
-    folder = TrialFolder(workspace.files, job.recipe.id)
+    run = _Run(job, workspace, worker)
     try:
-        backbone = _train(job, workspace.data, folder, worker)
+        if revisions_of(job.recipe.settings) != job.recipe.revisions:
+            raise RuntimeError(
+                "this worker's code is not the driver's: a plug-in was edited during the sweep, "
+                "or the nodes have different versions of fairsweep"
+            )
+        run.train()
         if worker.is_first:
-            for name in job.evaluations:
-                _evaluate(job, name, workspace.data.evaluation[name], backbone, folder, worker)
+            run.evaluate()
     except Exception:
         with suppress(OSError):
-            folder.append_log(without_credentials(traceback.format_exc()))
+            run.folder.append_log(without_credentials(traceback.format_exc()))
         raise
 
 
@@ -74,86 +78,84 @@ def as_failure(error: BaseException) -> Failure:
     return Failure("error", f"{type(error).__name__}: {message}")
 
 
-def _train(
-    job: Job, data: StudyData, folder: TrialFolder, worker: Worker
-) -> Callable[[], Backbone]:
-    """Returns how to get the trained backbone, which stored embeddings may make needless."""
-    recipe, state = job.recipe, folder.state()
-    if state.has_model:
-        return cache(lambda: _load_model(recipe, data, folder, worker))
+class _Run:
+    def __init__(self, job: Job, workspace: Workspace, worker: Worker) -> None:
+        self._job, self._data, self._worker = job, workspace.data, worker
+        self.folder = TrialFolder(workspace.files, job.recipe.id)
+        self._backbone: Backbone | None = None
+        # Computed for the last point of the curves, and stored once the weights are.
+        self._validation: tuple[Embeddings, Measures] | None = None
 
-    training, epochs = Training(recipe, data, worker), list(state.epochs)
-    if epochs:
-        training.load_state_dict(_load(folder, checkpoint_name(len(epochs))))
-    device = torch.cuda.get_device_name(worker.device) if worker.device.type == "cuda" else "cpu"
-    precision = str(worker.dtype).removeprefix("torch.")
-    while training.epoch < job.epoch:
-        started = time.monotonic()
-        curves = training.run_epoch()
-        if not worker.is_first:
-            continue
-        if VALIDATION in data.evaluation:
-            curves |= _validation_curves(training.backbone, data.evaluation[VALIDATION], worker)
-        seconds = time.monotonic() - started
-        epochs.append(Epoch(curves, seconds, time.time(), device, worker.count, precision))
-        if training.epoch < recipe.settings["epochs"]:
+    def train(self) -> None:
+        recipe, worker, state = self._job.recipe, self._worker, self.folder.state()
+        if state.has_model:
+            return
+        training, epochs = Training(recipe, self._data, worker), list(state.epochs)
+        if epochs:
+            training.load_state_dict(_load(self.folder, checkpoint_name(len(epochs))))
+        self._backbone = training.backbone
+        while training.epoch < self._job.epoch:
+            started = time.monotonic()
+            curves = training.run_epoch()
+            if worker.is_first:
+                validation = self._validation_point(is_last=training.epoch == self._job.epoch)
+                seconds = time.monotonic() - started
+                epochs.append(Epoch(curves, validation, seconds, time.time(), worker.describe()))
+                self._commit(training, epochs)
+
+    def evaluate(self) -> None:
+        for name in self._job.evaluations:
+            evaluation = self._data.evaluation[name]
+            stored = f"embeddings/{self._job.epoch:04d}-{evaluation.images.pixels_id}.npy"
+            try:
+                embeddings = np.load(io.BytesIO(self.folder.read(stored)))
+                measures = self._measure(evaluation, embeddings)
+            except DamagedRecordError:
+                known = self._validation if name == VALIDATION else None
+                embeddings, measures = known or self._score(evaluation)
+                self.folder.write_embeddings(stored, _to_bytes(np.save, embeddings))
+            self.folder.write_measures(self._job.epoch, evaluation.id, name, measures)
+
+    def _commit(self, training: Training, epochs: list[Epoch]) -> None:
+        if training.epoch < training.recipe.settings["epochs"]:
             name, weights = checkpoint_name(training.epoch), training.state_dict()
         else:
             # A bare state dict in the usual memory layout, as arcface_torch saves one.
             tensors = training.backbone.state_dict().items()
             name, weights = MODEL, {key: tensor.cpu().contiguous() for key, tensor in tensors}
-        folder.write_weights(name, _to_bytes(torch.save, weights), epochs)
-        summary = ", ".join(f"{key} {value:.4g}" for key, value in curves.items())
-        folder.append_log(f"epoch {training.epoch} in {seconds:.1f} s: {summary}")
-    return lambda: training.backbone
+        data = _to_bytes(lambda file, value: torch.save(value, file), weights)
+        self.folder.write_weights(name, data, epochs)
+        summary = ", ".join(f"{key} {value:.4g}" for key, value in epochs[-1].curves.items())
+        self.folder.append_log(f"epoch {training.epoch} in {epochs[-1].seconds:.1f} s: {summary}")
 
+    def _validation_point(self, is_last: bool) -> Measures:
+        if (validation := self._data.evaluation.get(VALIDATION)) is None:
+            return {}
+        if not is_last and isinstance(validation.protocol, AllPairs):
+            sample = sample_identities(validation.images, _CURVE_IMAGES)
+            validation = replace(validation, images=sample)
+        embeddings, measures = self._score(validation)
+        self._validation = (embeddings, measures) if is_last else None
+        return {"target_fmr": validation.fmr} | {name: measures.get(name) for name in METRICS}
 
-def _validation_curves(
-    backbone: Backbone, validation: EvaluationSet, worker: Worker
-) -> dict[str, float]:
-    images = validation.images
-    if isinstance(validation.protocol, AllPairs):
-        images = sample_identities(images, _CURVE_IMAGES)
-    embeddings = embed(backbone, images, worker, mirror=False)
-    measures = validation.protocol.measure(embeddings, images.labels, validation.fmr)
-    return {
-        f"val_{metric}_{format_rate(validation.fmr)}": value
-        for metric in ("tmr", "fpd")
-        if (value := measures[metric]) is not None
-    }
+    def _score(self, evaluation: EvaluationSet) -> tuple[Embeddings, Measures]:
+        if self._backbone is None:
+            parts = Assembly(self._job.recipe.settings, self._data)
+            self._backbone = parts.backbone_on(self._worker.device)
+            self._backbone.load_state_dict(_load(self.folder, MODEL))
+        embeddings = embed(self._backbone, evaluation.images, self._worker)
+        return embeddings, self._measure(evaluation, embeddings)
 
-
-def _evaluate(
-    job: Job,
-    name: str,
-    evaluation: EvaluationSet,
-    backbone: Callable[[], Backbone],
-    folder: TrialFolder,
-    worker: Worker,
-) -> None:
-    images = evaluation.images
-    stored = f"embeddings/{job.epoch:04d}-{images.pixels_id}.npy"
-    try:
-        embeddings = np.load(io.BytesIO(folder.read(stored)))
-    except DamagedRecordError:
-        embeddings = embed(backbone(), images, worker)
-        folder.write_embeddings(stored, _to_bytes(lambda array, to: np.save(to, array), embeddings))
-    scorer = block_scorer(worker.device)
-    measures = evaluation.protocol.measure(embeddings, images.labels, evaluation.fmr, scorer)
-    folder.write_measures(job.epoch, evaluation.id, name, measures)
-
-
-def _load_model(recipe: Recipe, data: StudyData, folder: TrialFolder, worker: Worker) -> Backbone:
-    backbone = Assembly(recipe.settings, data).backbone_on(worker.device)
-    backbone.load_state_dict(_load(folder, MODEL))
-    return backbone
+    def _measure(self, evaluation: EvaluationSet, embeddings: Embeddings) -> Measures:
+        labels, scorer = evaluation.images.labels, block_scorer(self._worker.device)
+        return evaluation.protocol.measure(embeddings, labels, evaluation.fmr, scorer)
 
 
 def _load(folder: TrialFolder, name: str) -> dict[str, Any]:
     return torch.load(io.BytesIO(folder.read(name)), map_location="cpu", weights_only=True)
 
 
-def _to_bytes(save: Callable[[Any, io.BytesIO], object], value: Any) -> bytes:
+def _to_bytes(save: Callable[[io.BytesIO, Any], object], value: Any) -> bytes:
     buffer = io.BytesIO()
-    save(value, buffer)
+    save(buffer, value)
     return buffer.getvalue()

@@ -11,7 +11,7 @@ from analysis.metrics import METRICS
 from orchestrator.console import console
 from orchestrator.schedule import Trial
 from orchestrator.store.trial_folder import Epoch, Failure
-from search_spaces.distributions import describe
+from search_spaces.distributions import describe_values
 from search_spaces.study import Study
 
 # Without bars, a long trial reports an epoch at most this often.
@@ -101,5 +101,4 @@ def _clock() -> str:
 
 
 def _values(trial: Trial) -> str:
-    text = ", ".join(f"{key}={describe(value)}" for key, value in trial.values.items())
-    return f" ({text})" if text else ""
+    return f" ({describe_values(trial.values)})" if trial.values else ""

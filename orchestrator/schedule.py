@@ -163,7 +163,7 @@ class Schedule:
         numbered = list(enumerate(self.records.proposals))
         own = [index for index, proposal in numbered if proposal.search == cell.key]
         orphans = [index for index, proposal in numbered if proposal.search not in current]
-        points = {}
+        points: dict[str, tuple[int, Values, Recipe]] = {}
         for index in own + orphans:
             if len(points) < cell.budget and (point := self._point(cell, index)):
                 points.setdefault(point[1].id, (index, *point))

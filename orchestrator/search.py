@@ -15,9 +15,11 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from analysis.metrics import METRICS
+from analysis.results import VALIDATION
 from orchestrator.schedule import CellPlan, Plan, Trial
 from search_spaces.cell import Cell, Values
 from search_spaces.distributions import Choice, Distribution, Range
@@ -54,12 +56,15 @@ def propose(plan: Plan, entry: CellPlan) -> Values:
 def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     objectives = plan.study.objectives
-    directions = ["maximize" if METRICS[m].higher_is_better else "minimize" for m in objectives]
+    directions = [
+        StudyDirection.MAXIMIZE if METRICS[name].higher_is_better else StudyDirection.MINIMIZE
+        for name in objectives
+    ]
     optuna_study = optuna.create_study(directions=directions, sampler=sampler)
     min_tmr = plan.min_tmr(entry.cell)
     if min_tmr is None:
         # The baseline has no result yet, so the cell's own best stands in for it.
-        min_tmr = plan.study.tmr_floor * (entry.tmr("validation") or 0)
+        min_tmr = plan.study.tmr_floor * (entry.tmr(VALIDATION) or 0)
     distributions = {key: _optuna_distribution(value) for key, value in entry.cell.space.items()}
     optuna_study.add_trials(
         _frozen(trial, entry.cell, distributions, objectives, min_tmr) for trial in entry.search

@@ -10,8 +10,7 @@ from typing import Any
 from search_spaces.distributions import Choice, Distribution, Range
 from search_spaces.layers import SLOTS, Layer, entries, stack
 from search_spaces.resolution import resolve
-from trainers import registry
-from trainers.assembly import named_components
+from trainers.assembly import revisions_of
 from trainers.data.study_data import StudyData
 from trainers.identifiers import digest
 from trainers.recipe import Recipe
@@ -47,10 +46,8 @@ class Cell:
 
     def recipe(self, values: Values, seed: int) -> Recipe:
         settings = self.settings(values)
-        revisions = {
-            prefix: registry.revision(*name) for prefix, name in named_components(settings).items()
-        }
-        return Recipe(settings, seed, {"train": self.data.train.fingerprint}, revisions)
+        inputs = {"train": self.data.train.fingerprint}
+        return Recipe(settings, seed, inputs, revisions_of(settings))
 
     @cached_property
     def key(self) -> str:

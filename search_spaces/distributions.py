@@ -1,7 +1,7 @@
 """The values that a key can take, in `ablate` and in `search.space`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -143,6 +143,17 @@ def assignments_in(section: Section, prefix: str = "") -> Iterator[tuple[str, An
             yield from assignments_in(value, f"{key}.")
         else:
             yield key, value, place
+
+
+def describe_values(values: Mapping[str, Any]) -> str:
+    """Searched values in few words, such as `sampling=hard, k=5`."""
+    return ", ".join(f"{short_key(key, values)}={describe(value)}" for key, value in values.items())
+
+
+def short_key(key: str, keys: Iterable[str]) -> str:
+    """The key's last part, unless another of the keys ends the same."""
+    last = key.rpartition(".")[2]
+    return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key
 
 
 def _walk(section: Section) -> Iterator[tuple[str, Distribution]]:

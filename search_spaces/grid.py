@@ -7,7 +7,14 @@ from typing import Any
 
 from analysis.errors import InputError
 from search_spaces.cell import Cell
-from search_spaces.distributions import Choice, Distribution, Range, describe, read_distributions
+from search_spaces.distributions import (
+    Choice,
+    Distribution,
+    Range,
+    describe,
+    read_distributions,
+    short_key,
+)
 from search_spaces.document import Section, is_off
 from search_spaces.layers import DEFAULT_LAYER, SLOTS, Layer, entries, flatten, stack
 from search_spaces.overrides import TrialOverrides
@@ -154,11 +161,10 @@ def _require_keys(keys: Mapping[str, Any], settings_seen: Sequence[dict[str, Any
 
 def _cell_name(variant: str | None, factors: Mapping[str, Any]) -> str:
     parts = [] if variant is None else [variant]
-    last_parts = [key.rpartition(".")[2] for key in factors]
-    for (key, value), last in zip(factors.items(), last_parts, strict=True):
+    for key, value in factors.items():
         text = describe(value)
         if key in SLOTS and not is_off(value) and (not isinstance(value, dict) or "name" in value):
             parts.append(text)
         else:
-            parts.append(f"{last if last_parts.count(last) == 1 else key}={text}")
+            parts.append(f"{short_key(key, factors)}={text}")
     return ", ".join(parts)

@@ -26,6 +26,10 @@ def named_components(settings: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
     return single | {f"augment.{name}": ("augment", name) for name in settings["augment"]}
 
 
+def revisions_of(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {prefix: registry.revision(*name) for prefix, name in named_components(settings).items()}
+
+
 class Assembly:
     def __init__(self, settings: Mapping[str, Any], data: StudyData) -> None:
         self.settings = settings

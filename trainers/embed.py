@@ -13,9 +13,7 @@ from trainers.worker import Worker
 
 
 @torch.no_grad()
-def embed(
-    backbone: Backbone, images: ImageSet, worker: Worker, mirror: bool = True
-) -> NDArray[np.float32]:
+def embed(backbone: Backbone, images: ImageSet, worker: Worker) -> NDArray[np.float32]:
     """Each image's embedding plus its mirror's, not normalised."""
     backbone.eval()
     context = backbone.context
@@ -26,9 +24,7 @@ def embed(
     for pixels in Pixels(images, context.image_size, worker.loaders).stream(batches, worker.device):
         inputs = as_input(pixels, worker.device)
         with worker.autocast():
-            features = backbone(inputs).float()
-            if mirror:
-                features += backbone(inputs.flip(3)).float()
+            features = backbone(inputs).float() + backbone(inputs.flip(3)).float()
         parts.append(features.cpu().numpy())
     embeddings = np.concatenate(parts)
     # The norm overflows before the entries do.

@@ -6,11 +6,11 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from trainers.component import Component, ComponentSettings
+from trainers.component import Component
 
 
 class Optimizer(Component):
-    class Settings(ComponentSettings):
+    class Settings(Component.Settings):
         lr: float = Field(0.1, gt=0)
         weight_decay: float = Field(5e-4, ge=0)
         # Of the backbone's gradient, as in arcface_torch.

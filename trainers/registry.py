@@ -4,7 +4,6 @@ import importlib
 import inspect
 import sys
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from analysis.errors import InputError, suggest
@@ -46,10 +45,22 @@ KINDS = {
 }
 
 
+# The source of each of the user's modules, as it was when this process loaded it.
+_loaded_sources: dict[str, bytes] = {}
+
+
 def allow_plugins_from(folder: Path) -> None:
+    """Also forgets plug-ins that were edited since they were loaded, as happens in a notebook."""
     # Last on the path, so that a user's `analysis.py` cannot hide one of our packages.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    if any(_source_of(module) != source for module, source in _loaded_sources.items()):
+        for module in _loaded_sources:
+            if cached := getattr(sys.modules.pop(module, None), "__cached__", None):
+                # Python's bytecode cache misses an edit of equal length within the same second.
+                Path(cached).unlink(missing_ok=True)
+        _loaded_sources.clear()
 
 
 def canonical_name(name: str) -> str:
@@ -66,21 +77,25 @@ def find(kind: str, name: str) -> type[Component]:
     return built_in[name]
 
 
-@cache
 def revision(kind: str, name: str) -> str:
     """What stands for the component's behaviour in a recipe's id."""
     component = find(kind, name)
     if ":" not in name:
         return str(component.revision)
     # Whole modules, so that an edit to a helper function or to the user's own base class counts.
-    modules = {sys.modules[parent.__module__] for parent in component.__mro__}
-    own = [module for module in modules if _is_users(module.__name__)]
-    return digest(component.revision, sorted(inspect.getsource(module) for module in own))
+    return digest(component.revision, *sorted(map(_loaded_sources.__getitem__, _own(component))))
 
 
-def _is_users(module: str) -> bool:
-    package = module.partition(".")[0]
-    return package not in {"trainers", "torch", *sys.stdlib_module_names}
+def _own(component: type) -> set[str]:
+    """The user's modules among those that define a class and its bases."""
+    known = {"trainers", "torch", *sys.stdlib_module_names}
+    modules = {parent.__module__ for parent in component.__mro__}
+    return {module for module in modules if module.partition(".")[0] not in known}
+
+
+def _source_of(module: str) -> bytes:
+    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    return path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
 
 
 def _import_plugin(kind: str, name: str) -> type[Component]:
@@ -94,7 +109,9 @@ def _import_plugin(kind: str, name: str) -> type[Component]:
         raise InputError(f"{module_name} has no '{class_name}'. {suggest(class_name, classes)}")
     component, base = getattr(module, class_name), KINDS[kind].base
     if not (inspect.isclass(component) and issubclass(component, base)):
-        raise InputError(f"'{name}' must be a subclass of fairsweep.{base.__name__}")
+        raise InputError(f"'{name}' must be a subclass of {base.__name__}")
     if not issubclass(component.Settings, base.Settings):
-        raise InputError(f"the Settings of '{name}' must extend fairsweep.{base.__name__}.Settings")
+        raise InputError(f"the Settings of '{name}' must extend {base.__name__}.Settings")
+    for own in _own(component) - _loaded_sources.keys():
+        _loaded_sources[own] = _source_of(own)
     return component

@@ -4,11 +4,11 @@ import math
 
 from pydantic import Field, PositiveFloat
 
-from trainers.component import Component, ComponentSettings
+from trainers.component import Component
 
 
 class Schedule(Component):
-    class Settings(ComponentSettings):
+    class Settings(Component.Settings):
         warmup: float = Field(1.0, ge=0)
 
     def factor(self, step: int, steps_per_epoch: int) -> float:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import torch
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.progress_reporter import TrialProgressCallback
 
 from orchestrator.cluster.capacity import Request, live_nodes, make_request
 from orchestrator.cluster.connect import connect, environment, is_private
@@ -20,6 +21,8 @@ from orchestrator.store.trial_folder import Failure
 from search_spaces.schema import Resources
 
 _TUNE_SETTINGS = {
+    # The newer output prints a banner even when told to be silent.
+    "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -135,8 +138,11 @@ class _Searcher(tune.search.Searcher):
         """The records are the searcher's state."""
 
 
-class _Watcher(tune.Callback):
+class _Watcher(TrialProgressCallback):
+    """Takes the place of Tune's own callback of this class, which prints each trial's end."""
+
     def __init__(self, bridge: _Bridge) -> None:
+        super().__init__()
         self._bridge = bridge
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:

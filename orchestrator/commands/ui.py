@@ -58,7 +58,8 @@ def run(output: Path, port: int) -> int:
             while server.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                page = f"#/experiments/{experiment}/runs?viewStateShareKey={VIEW_NAME}"
+                query = f"workflowType=machine_learning&viewStateShareKey={VIEW_NAME}"
+                page = f"#/experiments/{experiment}/runs?{query}"
                 console.print(f"Open http://{_HOST}:{port}/{page}\nPress Ctrl-C to stop.")
             server.wait()
         except KeyboardInterrupt:

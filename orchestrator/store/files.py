@@ -26,6 +26,7 @@ class DamagedRecordError(Exception):
 class Files:
     def __init__(self, location: str) -> None:
         self._location = location
+        self._root: str
         try:
             self._system, self._root = (
                 fs.FileSystem.from_uri(location)

@@ -20,13 +20,13 @@ log = logging.getLogger("fairsweep")
 @dataclass(frozen=True)
 class Epoch:
     curves: Mapping[str, float]
+    # The metrics on validation, and the `target_fmr` that they were measured at.
+    validation: Measures
     seconds: float
     # When it ended, in seconds since 1970.
     time: float
     # How it was computed: recorded, but no part of the recipe's id.
-    device: str
-    workers: int
-    precision: str
+    hardware: str
 
 
 @dataclass(frozen=True)

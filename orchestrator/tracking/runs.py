@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from analysis.fronts import SYNTHETIC_NOTE
-from analysis.metrics import METRICS, Measures, format_rate
+from analysis.metrics import Measures
 from analysis.mlflow_runs import (
     CURRENT_TAG,
     KEY_TAG,
@@ -30,6 +30,14 @@ NOTE_TAG = "mlflow.note.content"
 
 
 @dataclass(frozen=True)
+class Point:
+    """One epoch of a run's curves."""
+
+    time: float
+    values: Mapping[str, float]
+
+
+@dataclass(frozen=True)
 class RunView:
     key: str
     status: str
@@ -38,18 +46,12 @@ class RunView:
     params: Mapping[str, str] = field(default_factory=dict)
     # None stands for undefined, and hides a value that was logged before.
     metrics: Mapping[str, float | None] = field(default_factory=dict)
-    epochs: Sequence[Epoch] = ()
+    points: Sequence[Point] = ()
+    started: float | None = None
 
 
 def trial_key(trial_id: str) -> str:
     return f"trial:{trial_id}"
-
-
-def headline_key(study: Study, metric: str) -> str | None:
-    """An objective on validation, in capitals: MLflow sorts that first, and plots its first."""
-    if (validation := study.data.evaluation.get(VALIDATION)) is None:
-        return None
-    return f"{METRICS[metric].short.upper()} val {format_rate(validation.fmr)}"
 
 
 class RunViews:
@@ -123,7 +125,7 @@ def _cell_view(plan: Plan, entry: CellPlan, ended: bool) -> RunView:
 
 
 def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunView:
-    first, recipe = trials[0], trials[0].recipe
+    first, recipe, epochs = trials[0], trials[0].recipe, trials[0].state.epochs
     table = {"roles": {trial.cell: trial.role for trial in trials}, "columns": trial_columns(first)}
     tags = _tags(
         study,
@@ -136,9 +138,8 @@ def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunV
         trial=recipe.id,
         config=recipe.config,
     )
-    if first.state.epochs:
-        last = first.state.epochs[-1]
-        tags["hardware"] = f"{last.workers} x {last.device}, {last.precision}"
+    if epochs:
+        tags["hardware"] = epochs[-1].hardware
     if first.state.failures:
         tags["error"] = first.failure.message if first.failure else ""
     params = {**plain_settings(recipe.settings), "seed": recipe.seed}
@@ -150,20 +151,30 @@ def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunV
         parent=_cell_key(first.cell),
         params={key_part(key): fit_value(str(value)) for key, value in params.items()},
         metrics=_metrics(study, first.measures),
-        epochs=first.state.epochs,
+        points=[_point(study, epoch) for epoch in epochs],
+        started=epochs[0].time - epochs[0].seconds if epochs else None,
     )
 
 
 def _metrics(study: Study, by_dataset: Mapping[str, Measures]) -> dict[str, float | None]:
-    metrics = {
+    return {
         metric_key(dataset, column, study.data.evaluation[dataset].fmr): value
         for dataset, measures in by_dataset.items()
         for column, value in measures.items()
     }
-    for objective in study.objectives:
-        if (key := headline_key(study, objective)) and VALIDATION in by_dataset:
-            metrics[key] = by_dataset[VALIDATION].get(objective)
-    return metrics
+
+
+def _point(study: Study, epoch: Epoch) -> Point:
+    # The objectives go first: MLflow's compare view opens on the first metric that was logged.
+    names = dict.fromkeys([study.select, *study.objectives, "tmr", "fpd"])
+    fmr = epoch.validation.get("target_fmr") or 0
+    values = {
+        metric_key(VALIDATION, name, fmr): value
+        for name in names
+        if (value := epoch.validation.get(name)) is not None
+    }
+    curves = {**epoch.curves, "seconds": epoch.seconds}
+    return Point(epoch.time, values | {f"train/{key}": value for key, value in curves.items()})
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from analysis.metrics import METRICS
 from analysis.mlflow_runs import CURRENT_TAG, key_part, metric_key
 from analysis.results import VALIDATION
 from orchestrator.results import plain_settings
@@ -31,16 +32,17 @@ def saved_view_tag(study: Study) -> dict[str, str]:
         )
     charts.append({"type": "LINE", "metricKey": "train/loss", "selectedMetricKeys": ["train/loss"]})
     view = {
-        "searchFilter": f"tags.{CURRENT_TAG} = 'true'",
-        "orderByKey": "attributes.start_time",
-        "orderByAsc": True,
+        # Charts leave out the runs under a folded parent, so this view lists the trials flat.
+        "searchFilter": f"tags.{CURRENT_TAG} = 'true' and tags.role != 'cell'",
+        "orderByKey": f"metrics.`{deciding[0]}`",
+        "orderByAsc": not METRICS[study.objectives[0]].higher_is_better,
         "selectedColumns": [
             *(f"metrics.`{key}`" for key in metrics),
             *(f"params.`{key}`" for key in params[:12]),
         ],
         "runsHiddenMode": "SHOW_ALL",
         "compareRunSections": [
-            {"uuid": "study", "name": "Study", "display": True, "isReordered": True}
+            {"uuid": "study", "name": "Study", "display": True, "isReordered": True, "columns": 2}
         ],
         "isAccordionReordered": True,
         "compareRunCharts": [

@@ -72,7 +72,7 @@ class ExperimentWriter:
         if view.parent is not None:
             tags["mlflow.parentRunId"] = self._runs[view.parent].run_id
         if view.key not in self._runs:
-            started = view.epochs[0].time - view.epochs[0].seconds if view.epochs else time.time()
+            started = view.started or time.time()
             run = self.client.create_run(self.experiment_id, _milliseconds(started), tags)
             self._runs[view.key] = _Logged(run.info.run_id, run.info.status, dict(tags))
         logged = self._runs[view.key]
@@ -83,16 +83,18 @@ class ExperimentWriter:
         # The times come from the records, and MLflow ignores a point that it has already. So a
         # sync that was cut off can be repeated without doubling any.
         points = [
-            Metric(f"train/{key}", value, _milliseconds(epoch.time), step)
-            for step, epoch in enumerate(view.epochs[done:], done + 1)
-            for key, value in {**epoch.curves, "seconds": epoch.seconds}.items()
+            Metric(key, value, _milliseconds(point.time), step)
+            for step, point in enumerate(view.points[done:], done + 1)
+            for key, value in point.values.items()
         ]
-        metrics = _changed_metrics(view.metrics, logged.metrics)
-        now = _milliseconds(time.time())
-        points += [Metric(key, value, now, 0) for key, value in metrics.items()]
+        # A validation curve ends in the reported value, which therefore needs no point of its own.
+        curve_ends = {point.key: point.value for point in points}
+        metrics = _changed_metrics(view.metrics, logged.metrics | curve_ends)
+        now, last_step = _milliseconds(time.time()), max(done, len(view.points))
+        points += [Metric(key, value, now, last_step) for key, value in metrics.items()]
         params = {key: value for key, value in view.params.items() if key not in logged.params}
-        if len(view.epochs) > done:
-            tags[_EPOCHS_TAG] = str(len(view.epochs))
+        if len(view.points) > done:
+            tags[_EPOCHS_TAG] = str(len(view.points))
         tags = {key: value for key, value in tags.items() if logged.tags.get(key) != value}
         # Tags go second, so that they never claim points which were not written.
         if points or params:
@@ -101,12 +103,12 @@ class ExperimentWriter:
             self.client.log_batch(logged.run_id, tags=[RunTag(*item) for item in tags.items()])
         logged.tags |= tags
         logged.params |= params
-        logged.metrics |= metrics
+        logged.metrics |= curve_ends | metrics
 
         if view.status == "RUNNING" != logged.status:
             self.client.update_run(logged.run_id, view.status)
         elif view.status != logged.status:
-            ended = _milliseconds(view.epochs[-1].time) if view.epochs else now
+            ended = _milliseconds(view.points[-1].time) if view.points else now
             self.client.set_terminated(logged.run_id, view.status, ended)
         logged.status, logged.view = view.status, view
 

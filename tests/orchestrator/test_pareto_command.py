@@ -1,7 +1,6 @@
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -45,16 +44,6 @@ def test_a_study_gives_one_front_from_its_folder_or_either_table(output, source,
     assert (member["tmr"], member["fpd"]) == pytest.approx((0.85, 0.4))
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("=A", "synthetic", "TMR floor", "new/front.csv"))
-
-
-def test_a_database_file_is_read_through_mlflow(output, monkeypatch):
-    calls = []
-    reader = SimpleNamespace(read_results=lambda *arguments: calls.append(arguments) or RESULTS)
-    monkeypatch.setitem(sys.modules, "analysis.mlflow_runs", reader)
-    Path("mlflow.db").touch()
-    run("mlflow.db", Path("front.csv"), experiment="study", dataset="rfw")
-    assert calls == [(f"sqlite:///{output.resolve()}/mlflow.db", "study")]
-    assert pd.read_csv("front.csv")["tmr"].tolist() == [0.6]
 
 
 @pytest.mark.parametrize(

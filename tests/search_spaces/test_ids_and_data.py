@@ -1,7 +1,6 @@
 """What a recipe's id depends on, and the data that a study points at."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from PIL import Image
 
 from search_spaces.study import load_study
-from trainers import registry
 
 STUDY = "data: {train: faces, validation: 0.4}\ntrial: {batch_size: 4, epochs: 2}\n"
 
@@ -65,21 +63,14 @@ def test_ids_follow_values_seed_split_and_pixels(load, faces):
     assert len(set(ids)) == len(ids)
 
 
-def test_ids_follow_a_plugins_source(load, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
+def test_ids_follow_a_plugins_source(load, tmp_path):
     def id_with(margin):
         (tmp_path / "my_module.py").write_text(
             "from fairsweep import Head\n"
             "class MyHead(Head):\n"
             f"    def forward(self, features, batch, margin): return features[:, 0] - {margin}\n"
         )
-        try:
-            return first_id(load("trial: {head: my_module:MyHead}"))
-        finally:
-            # As a new process would start.
-            sys.modules.pop("my_module", None)
-            registry.revision.cache_clear()
+        return first_id(load("trial: {head: my_module:MyHead}"))
 
     assert id_with(0.1) == id_with(0.1) != id_with(0.25)
 

@@ -3,13 +3,13 @@
 from pydantic import Field
 from torch import Tensor, nn
 
-from trainers.component import Component, ComponentSettings
+from trainers.component import Component
 
 
 class Backbone(Component, nn.Module):
     """Maps RGB images in [-1, 1] to embeddings that are not normalised."""
 
-    class Settings(ComponentSettings):
+    class Settings(Component.Settings):
         embedding_size: int = Field(512, ge=2, le=65536)
 
     def trunk(self, images: Tensor) -> Tensor:

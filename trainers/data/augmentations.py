@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from trainers.component import Component, ComponentSettings, Context
+from trainers.component import Component, Context
 
 # The sizes below are in pixels at this image size, and are scaled to the run's.
 _REFERENCE_SIZE = 112
@@ -16,7 +16,7 @@ class Augmentation(Component, nn.Module):
     # Each sample gets a level: 0 leaves it alone, and 1 to `levels` are equally likely.
     levels: ClassVar[int] = 1
 
-    class Settings(ComponentSettings):
+    class Settings(Component.Settings):
         probability: float = Field(0.3, ge=0, le=1)
 
     def level(self, draw: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from trainers.component import Component, ComponentSettings, Context
+from trainers.component import Component, Context
 
 Indices = NDArray[np.intp]
 # With fewer identities of its group in a batch, an anchor has no within-group negative.
@@ -39,7 +39,7 @@ class MatedSampler(Sampler):
     name = "mated"
     provides = frozenset({"mated_pairs"})
 
-    class Settings(ComponentSettings):
+    class Settings(Sampler.Settings):
         images_per_identity: int = Field(2, ge=2)
         quotas: Literal["proportional", "uniform"] = "proportional"
 

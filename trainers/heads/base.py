@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainers.component import Batch, ComponentSettings, Context, LossComponent
+from trainers.component import Batch, Context, LossComponent
 
 # acos and sqrt(1 - c^2) have no finite slope at a cosine of 1 or -1.
 COSINE_LIMIT = 1 - 1e-7
@@ -26,7 +26,7 @@ class MarginHead(Head):
     provides = frozenset({"scale"})
     scale: Tensor
 
-    class Settings(ComponentSettings):
+    class Settings(Head.Settings):
         scale: float = Field(64.0, gt=0)
 
     def __init__(self, settings: Settings, context: Context) -> None:

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from trainers.component import Batch, ComponentSettings, LossComponent
+from trainers.component import Batch, LossComponent
 
 # Stands in for infinity among cosines, without the NaN gradients that infinity brings.
 BEYOND_ANY_COSINE = 4.0
@@ -18,7 +18,7 @@ class PairLoss(LossComponent):
     needs = frozenset({"mated_pairs"})
     weight: Tensor
 
-    class Settings(ComponentSettings):
+    class Settings(LossComponent.Settings):
         weight: float = Field(1.0, ge=0)
 
     def forward(self, features: Tensor, batch: Batch) -> Tensor:

@@ -16,14 +16,14 @@ class DeSCon(PairLoss):
     name = "descon"
     needs = PairLoss.needs | {"scale"}
     k: Tensor
-    mining_margin: Tensor
+    window: Tensor
     scale: Tensor
 
     class Settings(PairLoss.Settings):
         sampling: Literal["all", "within_group", "hard", "semi_hard", "multi_similarity"] = "hard"
         k: Annotated[int, OnlyWith("sampling", ("hard",))] = Field(10, ge=1)
-        mining_margin: Annotated[float, OnlyWith("sampling", ("semi_hard", "multi_similarity"))] = (
-            Field(0.1, gt=0)
+        window: Annotated[float, OnlyWith("sampling", ("semi_hard", "multi_similarity"))] = Field(
+            0.1, gt=0
         )
 
     def __init__(self, settings: Settings, context: Context) -> None:
@@ -57,7 +57,7 @@ class DeSCon(PairLoss):
                 1, order, in_top_k.expand_as(order)
             )
         hardest_positive = pairs.hardest_positive()
-        near = candidates & (pairs.similarity > hardest_positive - self.mining_margin)
+        near = candidates & (pairs.similarity > hardest_positive - self.window)
         if sampling == "semi_hard":
             return near & (pairs.similarity < hardest_positive)
         return near

@@ -1,0 +1,121 @@
+"""Small studies, and ways to run them without paying for Ray's start."""
+
+import copy
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import yaml
+
+from analysis.results import VALIDATION
+from orchestrator import driver
+from orchestrator.dispatch import Dispatcher
+from orchestrator.job import Workspace, as_failure, run_job
+from orchestrator.progress import Progress
+from orchestrator.schedule import Schedule
+from orchestrator.store.files import Files
+from orchestrator.store.records import Records
+from orchestrator.store.trial_folder import MODEL, Epoch, Failure, checkpoint_name
+from search_spaces.study import load_study
+from trainers.worker import Worker
+
+ROOT = Path(__file__).parents[2]
+SMALL = {
+    "name": "small",
+    "data": {
+        "train": {"format": "synthetic", "identities": 48, "max_images": 8},
+        "validation": 0.3,
+        "test": {"unseen": {"format": "synthetic", "identities": 18}},
+    },
+    "trial": {
+        "backbone": "tiny",
+        "image_size": 16,
+        "epochs": 2,
+        "batch_size": 32,
+        "head": {"scale": 16, "margin": 0.2},
+    },
+    "fmr": 0.1,
+}
+
+
+def write_study(folder, **keys):
+    path = folder / "study.yaml"
+    path.write_text(yaml.safe_dump(copy.deepcopy(SMALL) | keys, sort_keys=False))
+    return path
+
+
+def small_study(folder, *overrides, **keys):
+    return load_study(write_study(folder, **keys), overrides)
+
+
+def train(job, study):
+    """The real job, in this process."""
+    try:
+        run_job(job, Workspace(Files(study.output), study.data, study.file.parent), Worker())
+    except Exception as error:
+        return as_failure(error)
+    return None
+
+
+def by_formula(score):
+    """A worker that stores `score(settings, dataset, seed, epoch)` instead of training."""
+
+    def work(job, study):
+        recipe = job.recipe
+        folder = Records(Files(study.output)).folder(recipe.id)
+        if isinstance(first := score(recipe.settings, VALIDATION, recipe.seed, job.epoch), Failure):
+            return first
+        name = MODEL if job.epoch == recipe.settings["epochs"] else checkpoint_name(job.epoch)
+        folder.write_weights(name, b"", [Epoch({"loss": 1}, {}, 1, time.time(), "")] * job.epoch)
+        for dataset in job.evaluations:
+            measures = score(recipe.settings, dataset, recipe.seed, job.epoch)
+            folder.write_measures(job.epoch, study.data.evaluation[dataset].id, dataset, measures)
+        return None
+
+    return work
+
+
+class NoTracker:
+    def update(self, plan, running):
+        pass
+
+
+def work_through(schedule, tracker, work=train, limit=None):
+    """Run the dispatcher's jobs one after another, and return them."""
+    dispatcher = Dispatcher(schedule, tracker, Progress(schedule.study))
+    jobs = []
+    while len(jobs) != limit and (job := dispatcher.next_job()):
+        jobs.append(job)
+        dispatcher.job_ended(job, work(job, schedule.study))
+    return jobs
+
+
+def new_schedule(study):
+    return Schedule(study, Records(Files(study.output)))
+
+
+def run_schedule(study, work=train, limit=None):
+    """The plan at the end, and the jobs that were run."""
+    schedule = new_schedule(study)
+    jobs = work_through(schedule, NoTracker(), work, limit)
+    return schedule.plan(), jobs
+
+
+def run_driver(study, work=train, limit=None):
+    """A whole sweep, with MLflow and the outputs."""
+    return driver.run_study(
+        study, lambda schedule, tracker: work_through(schedule, tracker, work, limit)
+    )
+
+
+def command(*arguments, env=None, cwd=None, timeout=400):
+    return subprocess.run(
+        [sys.executable, "-m", "fairsweep", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=env or os.environ,
+        cwd=cwd,
+        timeout=timeout,
+    )

@@ -1,0 +1,180 @@
+"""Sweeps on real Ray."""
+
+import ipaddress
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+
+from analysis.errors import InputError
+from orchestrator.cluster.capacity import make_request
+from search_spaces.schema import Resources
+from tests.orchestrator.conftest import end_tree
+from tests.orchestrator.support import ROOT, command, write_study
+
+# The demo as it is, at a size for a test.
+SMALLER = [
+    f"--set={override}"
+    for override in (
+        "data.train.identities=60",
+        "data.test.unseen.identities=12",
+        "image_size=16",
+        "batch_size=32",
+        "search.trials=2",
+        "seeds=[0]",
+    )
+]
+
+# Runs in every Python process of the sweep. It refuses what it records, so the test stays on the
+# machine even if the product does not.
+GUARD = """
+import os, sys
+
+def guard(event, arguments):
+    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0]
+    else:
+        return
+    if host not in (None, "", "localhost", "::1") and not str(host).startswith("127."):
+        with open(os.environ["OUTSIDE_LOG"], "a") as log:
+            log.write(f"{event} {host} {sys.argv}\\n")
+        raise OSError("outside the machine")
+
+sys.addaudithook(guard)
+open(os.environ["OUTSIDE_LOG"], "a").close()
+"""
+
+
+@pytest.mark.parametrize("working_dir", [False, True])
+def test_a_submitted_demo_finishes_and_outlasts_rays_folder(ray_head, tmp_path, working_dir):
+    folder = tmp_path if working_dir else ray_head.folder
+    shutil.copy(ROOT / "ablation.yaml", folder)
+    submit = ["ray", "job", "submit", "--address", ray_head.dashboard]
+    submit += ["--working-dir", "."] * working_dir
+    done = subprocess.run(
+        [*submit, "--", "python", "-m", "orchestrator.sweep", "ablation.yaml", *SMALLER],
+        cwd=folder,
+        env=ray_head.env,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    output = (ray_head.home / "fairsweep" if working_dir else folder) / "runs/ablation"
+    assert not output.is_relative_to(ray_head.temporary)
+    assert f"{output}/pareto.png" in done.stdout and "Pareto front" in done.stdout
+    results = pd.read_parquet(output / "results.parquet")
+    assert set(results["status"]) == {"finished"} and set(results["role"]) == {"search", "final"}
+    assert all((output / name).exists() for name in ("mlflow.db", "pareto.pdf", "results.csv"))
+    assert all((output / "trials" / trial / "model.pt").exists() for trial in results["trial"])
+
+
+def test_a_dead_worker_is_replaced_and_a_failing_cell_ends_nothing_else(ray_head, tmp_path):
+    (tmp_path / "fragile.py").write_text(
+        "import os, pathlib, fairsweep\n"
+        "class DiesOnce(fairsweep.MarginHead):\n"
+        "    epochs = 0\n"
+        "    def lower(self, cosine, features):\n"
+        "        return cosine\n"
+        "    def after_epoch(self):\n"
+        "        self.epochs += 1\n"
+        "        mark = pathlib.Path(__file__).with_suffix('.died')\n"
+        "        if self.epochs == 2 and not mark.exists():\n"
+        "            mark.touch()\n"
+        "            os._exit(1)\n"
+        "class Raises(fairsweep.MarginHead):\n"
+        "    def lower(self, cosine, features):\n"
+        "        raise KeyError('oops')\n"
+    )
+    variants = {
+        "Dies": {"head": "fragile:DiesOnce"},
+        "Raises": {"head": "fragile:Raises"},
+        "OK": {},
+    }
+    done = command("sweep", write_study(tmp_path, variants=variants), env=ray_head.env, cwd="/")
+    assert done.returncode == 1 and done.stderr == "", done.stdout + done.stderr
+    assert "Dies seed 0: resumed after epoch 1" in done.stdout
+    assert "No trial finished in: Raises" in done.stdout
+    results = pd.read_parquet(tmp_path / "runs/small/results.parquet").groupby("cell").first()
+    assert results["status"].to_dict() == {"Dies": "finished", "Raises": "failed", "OK": "finished"}
+    assert results.loc["Raises", "error"] == "KeyError: 'oops'"
+
+
+def test_two_train_workers_on_a_private_ray_stay_on_loopback(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(GUARD)
+    (home := tmp_path / "home").mkdir()
+    # None of the settings that would make Ray and MLflow private without the product's help.
+    ours = ("RAY_", "MLFLOW_", "GLOO_", "NCCL_", "DO_NOT_TRACK", "PYTEST_", "CI")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    env |= {
+        "HOME": str(home),
+        "PYTHONPATH": str(tmp_path),
+        "OUTSIDE_LOG": str(tmp_path / "outside"),
+    }
+    path = write_study(
+        tmp_path, resources={"workers": 2, "gpus": 0}, variants={"D": {"pair_loss": "descon"}}
+    )
+    with (tmp_path / "log").open("w") as log:
+        sweep = subprocess.Popen(
+            [sys.executable, "-m", "orchestrator.sweep", path], env=env, stdout=log, stderr=log
+        )
+    processes, addresses = set(), set()
+    try:
+        deadline, root = time.monotonic() + 400, psutil.Process(sweep.pid)
+        while sweep.poll() is None and time.monotonic() < deadline:
+            with suppress(psutil.Error):
+                processes |= {root, *root.children(recursive=True)}
+            pids = {process.pid for process in processes}
+            for connection in psutil.net_connections():
+                if connection.pid in pids:
+                    addresses |= {end.ip for end in (connection.laddr, connection.raddr) if end}
+            time.sleep(0.3)
+    finally:
+        end_tree(sweep)
+    printed = (tmp_path / "log").read_text()
+    assert sweep.returncode == 0, printed
+    assert "2 worker(s) of 1 CPU(s) under Ray Train" in printed
+    assert not any(noise in printed for noise in ("INFO", "WARNING", "Trial ", "pid=")), printed
+    assert (tmp_path / "outside").read_text() == ""
+    assert addresses and all(
+        ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in addresses
+    )
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert "2 x CPU" in next(tmp_path.glob("runs/small/trials/*/model.json")).read_text()
+
+
+def test_a_request_that_never_fits_is_refused_with_both_numbers(ray_head, tmp_path):
+    done = command("sweep", write_study(tmp_path, resources={"gpus": 1}), env=ray_head.env)
+    assert done.returncode == 2
+    assert "1 CPU(s) and 1 GPU, but Ray has 2 CPU(s) and 0 GPU(s)" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("resources", "expected"),
+    [
+        ({}, (8, 1, True, 4)),
+        ({"gpus": 0.25}, (4, 0.25, False, 16)),
+        ({"gpus": 0.4, "cpus": 1}, (1, 0.4, False, 8)),
+        ({"gpus": 0}, (1, 0, False, 70)),
+        ({"gpus": 0, "workers": 2, "cpus": 20}, (20, 0, True, 2)),
+        ({"launcher": "inline"}, (8, 1, False, 4)),
+    ],
+)
+def test_requests_follow_the_nodes(resources, expected):
+    nodes = [{"CPU": 6}, {"CPU": 32, "GPU": 2}, {"CPU": 32, "GPU": 2}]
+    request = make_request(Resources(**resources), nodes)
+    assert (request.cpus, request.gpus, request.uses_train, request.workers_on(nodes)) == expected
+
+
+def test_a_worker_cannot_span_nodes():
+    with pytest.raises(InputError, match=r"6 CPU.*8 CPU.*2 node"):
+        make_request(Resources(cpus=6), [{"CPU": 4}, {"CPU": 4}])
