@@ -1,4 +1,4 @@
-# The demo: ArcFace against DeSCon on drawn faces. It needs no download and no GPU.
+# The demo: ArcFace, DeSCon, MvCoM and both together, on drawn faces. No download, no GPU.
 #
 #   make demo        or        python -m orchestrator.sweep ablation.yaml
 #
@@ -6,29 +6,39 @@
 name: ablation
 
 data:
-  train: {format: synthetic, identities: 300}
+  train: {format: synthetic, identities: 200}
   validation: 0.3
+  meta: 0.1
   test:
-    unseen: {format: synthetic, identities: 120}
+    unseen: {format: synthetic, identities: 60}
 
 trial:
   backbone: tiny
-  image_size: 32
-  epochs: 6
+  image_size: 24
   batch_size: 64
+  pretrain: {epochs: 4, head: {name: cosface, scale: 16, margin: 0.2}}    # shared by every cell
+  epochs: 3
+  optimizer.lr: 0.03
+  augment: [flip, occlusion]
   head: {name: arcface, scale: 16, margin: 0.2}
 
 variants:
   ArcFace: {}
   DeSCon: {pair_loss: descon, weighting: group}
+  MvCoM:
+    meta: &mvcom {name: mvcom, variations: [group, occlusion], batch_size: 16}
+  DeSCon + MvCoM: {pair_loss: descon, weighting: group, meta: *mvcom}
 
 search:
-  trials: 5
+  trials: 4
   space:
-    optimizer.lr: {low: 0.03, high: 0.3, log: true}      # so that the baseline is tuned too
+    optimizer.lr: {low: 0.01, high: 0.1, log: true}      # so that the baseline is tuned too
     pair_loss.sampling: [all, within_group, hard, semi_hard, multi_similarity]
     pair_loss.k: {low: 2, high: 20, log: true}           # K
     pair_loss.weight: {low: 0.1, high: 4, log: true}     # lambda
+    meta.alpha: {low: 0.2, high: 0.7}                    # of the class-volume margin
+    meta.lr: {low: 3e-3, high: 0.1, log: true}           # tau
+    meta.inner_lr: {low: 1e-3, high: 0.1, log: true}     # eta
 
 objectives: [tmr, fpd]
 fmr: 1e-2

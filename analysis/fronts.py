@@ -209,12 +209,17 @@ def _cell_configurations(rows: pd.DataFrame, settings: list[str]) -> pd.DataFram
     labels = {}
     for (cell, postprocess), group in cells.groupby(["cell", "postprocess"], sort=False):
         name = cell if postprocess == "none" else f"{cell} + {postprocess}"
-        varying = [key for key in settings if group[key].astype(str).nunique(dropna=False) > 1]
+        varying = [key for key in settings if _varies(group[key])]
         only_pick = (group["role"] != "search").sum() == 1
         for index, row in group.to_dict("index").items():
             detail = "" if only_pick and row["role"] != "search" else _short_settings(row, varying)
             labels[index] = f"{name}: {detail}" if detail else name
     return cells.assign(label=pd.Series(labels, dtype=object))
+
+
+def _varies(column: pd.Series) -> bool:
+    """A setting that is the same in all of several trials that have it tells none of them apart."""
+    return column.nunique() > 1 or column.count() == 1 < len(column)
 
 
 def _short_settings(row: Mapping[str, object], keys: list[str]) -> str:

@@ -12,17 +12,20 @@ if TYPE_CHECKING:
     from trainers.backbones.base import Backbone
     from trainers.component import Batch, Context
     from trainers.heads.base import Head, MarginHead
+    from trainers.meta.base import Adjustment, Meta
     from trainers.pair_losses.base import PairLoss
     from trainers.weightings import Weighting
 
 # Imported on first use, so that reading results loads no torch.
 _HOMES = {
+    "Adjustment": "trainers.meta.base",
     "Backbone": "trainers.backbones.base",
     "Batch": "trainers.component",
     "Context": "trainers.component",
     "Head": "trainers.heads.base",
     "InputError": "analysis.errors",
     "MarginHead": "trainers.heads.base",
+    "Meta": "trainers.meta.base",
     "PairLoss": "trainers.pair_losses.base",
     "Study": "fairsweep._study",
     "Weighting": "trainers.weightings",
@@ -30,12 +33,14 @@ _HOMES = {
     "read_results": "fairsweep._study",
 }
 __all__ = [
+    "Adjustment",
     "Backbone",
     "Batch",
     "Context",
     "Head",
     "InputError",
     "MarginHead",
+    "Meta",
     "PairLoss",
     "Study",
     "Weighting",

@@ -5,8 +5,9 @@ import time
 from dataclasses import replace
 
 from orchestrator.job import Job
+from orchestrator.plan import Trial
 from orchestrator.progress import Progress
-from orchestrator.schedule import Schedule, Trial
+from orchestrator.schedule import Schedule
 from orchestrator.search import propose
 from orchestrator.store.records import Proposal
 from orchestrator.store.trial_folder import Failure
@@ -26,8 +27,10 @@ class Dispatcher:
         self._replan()
 
     def next_job(self) -> Job | None:
-        while not (ready := [t for t in self._ready if t.recipe.id not in self._running]):
+        while not (ready := self._not_running(self._ready)):
             if (entry := self._plan.next_search()) is None:
+                if ready := self._not_running(self._plan.ready_ahead()):
+                    break
                 return None
             values = propose(self._plan, entry)
             recipe = entry.cell.recipe(values, self._schedule.study.search_seed)
@@ -47,13 +50,12 @@ class Dispatcher:
         if failure is not None:
             self._record_failure(job, failure)
         self._replan()
-        trial = next((t for t in self._plan.trials() if t.recipe.id == job.recipe.id), started)
-        if failure is None and trial is not started and trial.job == job:
+        if failure is None and self._schedule.again(started).job == job:
             # Without this the job would be handed out for ever.
             message = f"the worker's files did not reach {self._records.files.describe()}"
             self._record_failure(job, failure := Failure("error", message))
             self._replan()
-        self._progress.ended(replace(trial, cell=started.cell, number=started.number), failure)
+        self._progress.ended(self._schedule.again(started), failure)
 
     def tick(self) -> None:
         """Look for the epochs that running jobs have finished."""
@@ -71,6 +73,9 @@ class Dispatcher:
             self._replan()
         # Less often where looking is slow, as with many jobs on an object store.
         self._next_look = started + max(_SECONDS_BETWEEN_LOOKS, 20 * (time.monotonic() - started))
+
+    def _not_running(self, trials: list[Trial]) -> list[Trial]:
+        return [trial for trial in trials if trial.recipe.id not in self._running]
 
     def _record_failure(self, job: Job, failure: Failure) -> None:
         try:

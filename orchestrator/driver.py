@@ -9,8 +9,9 @@ import pandas as pd
 from analysis.fronts import Front
 from orchestrator.job import Workspace
 from orchestrator.outputs import write_outputs
+from orchestrator.plan import Plan
 from orchestrator.results import build_results
-from orchestrator.schedule import Plan, Schedule
+from orchestrator.schedule import Schedule
 from orchestrator.store.files import Files
 from orchestrator.store.lock import hold_output
 from orchestrator.store.records import Records
@@ -63,5 +64,5 @@ def run_study(study: Study, run: Callable[[Schedule, Tracker], object] = run_on_
             log.info(f"{study.name}: nothing is left to train or score.")
         plan = schedule.plan()
         results = build_results(plan, tracker.finish(plan))
-        fronts = write_outputs(study, results, files, tracker)
+        fronts = write_outputs(plan, results, files, tracker)
     return Outcome(plan, files, tracker.uri, results, fronts, interrupted)

@@ -18,15 +18,23 @@ from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Embeddings
 from analysis.results import VALIDATION
 from orchestrator.store.files import DamagedRecordError, Files
-from orchestrator.store.trial_folder import MODEL, Epoch, Failure, TrialFolder, checkpoint_name
+from orchestrator.store.trial_folder import (
+    MODEL,
+    Epoch,
+    Failure,
+    TrialFolder,
+    checkpoint_name,
+    embeddings_name,
+)
 from trainers import registry
 from trainers.assembly import Assembly, revisions_of
 from trainers.backbones.base import Backbone
 from trainers.data.split import sample_identities
 from trainers.data.study_data import EvaluationSet, StudyData
-from trainers.embed import block_scorer, embed
-from trainers.loop import DivergedError, Training
+from trainers.embed import DivergedError, block_scorer, embed
+from trainers.loop import Training
 from trainers.recipe import Recipe
+from trainers.weights import read_weights, summarise_weights
 from trainers.worker import Worker
 
 # Before a job's last epoch, the validation curves use at most about this many images.
@@ -81,6 +89,7 @@ def as_failure(error: BaseException) -> Failure:
 class _Run:
     def __init__(self, job: Job, workspace: Workspace, worker: Worker) -> None:
         self._job, self._data, self._worker = job, workspace.data, worker
+        self._files = workspace.files
         self.folder = TrialFolder(workspace.files, job.recipe.id)
         self._backbone: Backbone | None = None
         # Computed for the last point of the curves, and stored once the weights are.
@@ -93,6 +102,12 @@ class _Run:
         training, epochs = Training(recipe, self._data, worker), list(state.epochs)
         if epochs:
             training.load_state_dict(_load(self.folder, checkpoint_name(len(epochs))))
+        elif recipe.stage is not None:
+            training.start_from(_load(TrialFolder(self._files, recipe.stage.id), MODEL))
+        elif path := recipe.settings["weights"]:
+            if summarise_weights(Path(path))[0] != recipe.inputs["weights"]:
+                raise RuntimeError(f"{path} has changed since the sweep began")
+            training.start_from(read_weights(Path(path)))
         self._backbone = training.backbone
         while training.epoch < self._job.epoch:
             started = time.monotonic()
@@ -106,7 +121,7 @@ class _Run:
     def evaluate(self) -> None:
         for name in self._job.evaluations:
             evaluation = self._data.evaluation[name]
-            stored = f"embeddings/{self._job.epoch:04d}-{evaluation.images.pixels_id}.npy"
+            stored = embeddings_name(self._job.epoch, evaluation.images.pixels_id)
             try:
                 embeddings = np.load(io.BytesIO(self.folder.read(stored)))
                 measures = self._measure(evaluation, embeddings)
@@ -125,7 +140,8 @@ class _Run:
             name, weights = MODEL, {key: tensor.cpu().contiguous() for key, tensor in tensors}
         data = _to_bytes(lambda file, value: torch.save(value, file), weights)
         self.folder.write_weights(name, data, epochs)
-        summary = ", ".join(f"{key} {value:.4g}" for key, value in epochs[-1].curves.items())
+        curves = epochs[-1].curves
+        summary = ", ".join(f"{key} {curves[key]:.4g}" for key in curves if "/" not in key)
         self.folder.append_log(f"epoch {training.epoch} in {epochs[-1].seconds:.1f} s: {summary}")
 
     def _validation_point(self, is_last: bool) -> Measures:

@@ -8,16 +8,21 @@ import pandas as pd
 
 from analysis.fronts import Front, study_front
 from analysis.report.front import save_fronts
+from analysis.report.residuals import save_residuals
+from analysis.residuals import mean_residuals
 from analysis.tables import write_csv
+from orchestrator.plan import Plan
 from orchestrator.store.files import Files
 from orchestrator.tracking.tracker import Tracker
-from search_spaces.study import Study
+
+RESIDUAL_FIGURES = ("residuals.png", "residuals.pdf")
 
 
 def write_outputs(
-    study: Study, results: pd.DataFrame, files: Files, tracker: Tracker
+    plan: Plan, results: pd.DataFrame, files: Files, tracker: Tracker
 ) -> Sequence[Front]:
     """Returns the front as each data set shows it."""
+    study = plan.study
     fronts = [study_front(results, study.objectives, name) for name in study.data.evaluation]
     with tempfile.TemporaryDirectory(prefix="fairsweep-") as scratch:
         folder = Path(scratch)
@@ -25,7 +30,21 @@ def write_outputs(
         write_csv(results, folder / "results.csv")
         for name in ("pareto.png", "pareto.pdf"):
             save_fronts(fronts, folder / name)
+        if len(residuals := _residuals(plan)):
+            save_residuals(residuals, [folder / n for n in RESIDUAL_FIGURES], study.data.synthetic)
+        else:
+            for name in RESIDUAL_FIGURES:
+                files.delete(name)
         for path in folder.iterdir():
             files.write(path.name, path.read_bytes())
         tracker.attach(folder)
     return fronts
+
+
+def _residuals(plan: Plan) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"cell": trial.cell, "seed": trial.number, **row}
+        for trial in plan.trials()
+        if trial.role == "final" and trial.status == "finished"
+        for row in mean_residuals([epoch.curves for epoch in trial.state.epochs])
+    )

@@ -9,7 +9,7 @@ from rich import progress as bars
 
 from analysis.metrics import METRICS
 from orchestrator.console import console
-from orchestrator.schedule import Trial
+from orchestrator.plan import Trial
 from orchestrator.store.trial_folder import Epoch, Failure
 from search_spaces.distributions import describe_values
 from search_spaces.study import Study
@@ -88,6 +88,8 @@ class Progress:
         return self._done + len(self._tasks) + self._waiting
 
     def _scores(self, trial: Trial) -> str:
+        if trial.role == "pretrain":
+            return "done"
         dataset = next(iter(self._study.data.evaluation))
         values = {name: trial.value(name, dataset) for name in self._study.objectives}
         return f"{dataset} " + ", ".join(

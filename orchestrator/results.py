@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from analysis.results import VALIDATION, results_table, trial_row
-from orchestrator.schedule import Plan, Trial
+from orchestrator.plan import Plan, Trial
 from search_spaces.cell import Cell
 from search_spaces.distributions import describe
 

@@ -1,17 +1,15 @@
 """What runs next: one function of the study and the stored records."""
 
-import statistics
 import uuid
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from analysis.fronts import non_dominated
-from analysis.metrics import METRICS, Measures
-from analysis.results import VALIDATION
+from analysis.metrics import METRICS
 from orchestrator.job import Job
+from orchestrator.plan import CellPlan, Plan, Role, Trial
 from orchestrator.store.records import Records
 from orchestrator.store.trial_folder import Failure, TrialState
 from search_spaces.cell import Cell, Values
@@ -22,115 +20,6 @@ from trainers.recipe import Recipe
 _ATTEMPTS_WHEN_LOST = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """A recipe in a cell, and how far it has come."""
-
-    cell: str
-    role: Literal["search", "final"]
-    # Its place in the cell's search, from 1. For a final run, its seed.
-    number: int
-    values: Values
-    recipe: Recipe
-    state: TrialState
-    # By data set, for the fully trained model.
-    measures: dict[str, Measures]
-    # Exactly one of these is set, unless the trial is finished.
-    job: Job | None
-    failure: Failure | None
-
-    @property
-    def name(self) -> str:
-        return f"{self.cell} {'search' if self.role == 'search' else 'seed'} {self.number}"
-
-    @property
-    def status(self) -> Literal["pending", "failed", "finished"]:
-        return "pending" if self.job else "failed" if self.failure else "finished"
-
-    def value(self, metric: str, dataset: str = VALIDATION) -> float | None:
-        return self.measures.get(dataset, {}).get(metric)
-
-
-@dataclass
-class CellPlan:
-    cell: Cell
-    search: list[Trial]
-    # The configuration for the final seeds. None while it is unknown, or if the search failed.
-    selected: Values | None = None
-    finals: list[Trial] = field(default_factory=list)
-    # Whether the final runs must wait for this search, or for those that set its floor.
-    waiting: bool = False
-
-    @property
-    def unproposed(self) -> int:
-        return self.cell.budget - len(self.search)
-
-    @property
-    def trials(self) -> list[Trial]:
-        return self.search + self.finals
-
-    @property
-    def deciding(self) -> list[Trial]:
-        """The trials that show how accurate the cell can be."""
-        return self.search if self.cell.space else self.finals
-
-    @property
-    def is_decided(self) -> bool:
-        return not self.unproposed and not any(trial.job for trial in self.deciding)
-
-    def tmr(self, dataset: str) -> float | None:
-        """The best of a search, or the mean over the seeds of a cell that has none."""
-        found = [tmr for trial in self.deciding if (tmr := trial.value("tmr", dataset)) is not None]
-        return (max if self.cell.space else statistics.fmean)(found) if found else None
-
-
-@dataclass(frozen=True)
-class Plan:
-    study: Study
-    cells: dict[str, CellPlan]
-
-    def trials(self) -> Iterator[Trial]:
-        return (trial for cell in self.cells.values() for trial in cell.trials)
-
-    def ready(self) -> list[Trial]:
-        """Trials with a job to run, one per recipe. Baselines come first: they set the floors."""
-        baselines = {cell.baseline for cell in self.study.cells}
-        ranked = sorted(
-            (trial for trial in self.trials() if trial.job),
-            key=lambda trial: (trial.cell not in baselines, not trial.state.epochs, trial.number),
-        )
-        first: dict[str, Trial] = {}
-        for trial in ranked:
-            first.setdefault(trial.recipe.id, trial)
-        return list(first.values())
-
-    def next_search(self) -> CellPlan | None:
-        """The cell that proposes next. Cells take turns, so all searches advance evenly."""
-        open_cells = [cell for cell in self.cells.values() if cell.unproposed]
-        return min(open_cells, key=lambda cell: len(cell.search) / cell.cell.budget, default=None)
-
-    def floor_setters(self, cell: Cell, dataset: str = VALIDATION) -> list[CellPlan]:
-        """The baseline. Without one, or if none of its trials finished, every cell."""
-        baseline = self.cells.get(cell.baseline or "")
-        if baseline and (not baseline.is_decided or baseline.tmr(dataset) is not None):
-            return [baseline]
-        return list(self.cells.values())
-
-    def min_tmr(self, cell: Cell, dataset: str = VALIDATION) -> float | None:
-        """The accuracy floor, from what has finished so far."""
-        rates = [setter.tmr(dataset) for setter in self.floor_setters(cell, dataset)]
-        best = max((rate for rate in rates if rate is not None), default=None)
-        return None if best is None else self.study.tmr_floor * best
-
-    def unplanned_runs(self, entry: CellPlan) -> int:
-        """Runs whose recipes depend on results still to come."""
-        return entry.unproposed + entry.waiting * len(self.study.seeds)
-
-    def runs_left(self, besides: Container[str] = ()) -> int:
-        known = sum(trial.recipe.id not in besides for trial in self.ready())
-        return known + sum(map(self.unplanned_runs, self.cells.values()))
-
-
 class Schedule:
     """Plans from the records as they stand. It keeps nothing but results that it can derive."""
 
@@ -138,8 +27,8 @@ class Schedule:
         self.study, self.records = study, records
         self.invocation = uuid.uuid4().hex[:8]
         self._points: dict[tuple[str, int], tuple[Values, Recipe] | None] = {}
-        self._final_recipes: dict[tuple[str, str, int], Recipe] = {}
-        self._trials: dict[tuple[str, str, int], Trial] = {}
+        self._recipes: dict[tuple[str, str, int], Recipe] = {}
+        self._trials: dict[tuple[str, Role, str, int], Trial] = {}
 
     def plan(self) -> Plan:
         cells = {cell.name: CellPlan(cell, self._search_trials(cell)) for cell in self.study.cells}
@@ -153,7 +42,19 @@ class Schedule:
                 entry.waiting = not all(other.is_decided for other in needed)
                 if not entry.waiting and (best := self._select(entry, plan.min_tmr(entry.cell))):
                     self._add_finals(entry, best.values)
+                if entry.waiting and not entry.cell.searches_stage:
+                    point = next(entry.cell.corners())
+                    seeds = [self.study.search_seed, *self.study.seeds]
+                    stages = (
+                        self._stage(entry.cell, self._recipe(entry.cell, point, s)) for s in seeds
+                    )
+                    entry.coming_stages = [stage for stage in stages if stage]
         return plan
+
+    def again(self, trial: Trial) -> Trial:
+        """The trial as the records now have it."""
+        cell = self.study.cell(trial.cell)
+        return self._trial(cell, trial.role, trial.number, trial.values, trial.recipe)
 
     def _search_trials(self, cell: Cell) -> list[Trial]:
         """The cell's own proposals, then any that fit from searches which no longer exist."""
@@ -185,33 +86,41 @@ class Schedule:
     def _add_finals(self, entry: CellPlan, values: Values) -> None:
         entry.selected = values
         for seed in self.study.seeds:
-            key = (entry.cell.name, repr(values), seed)
-            if key not in self._final_recipes:
-                self._final_recipes[key] = entry.cell.recipe(values, seed)
-            recipe = self._final_recipes[key]
+            recipe = self._recipe(entry.cell, values, seed)
             entry.finals.append(self._trial(entry.cell, "final", seed, values, recipe))
 
-    def _trial(
-        self,
-        cell: Cell,
-        role: Literal["search", "final"],
-        number: int,
-        values: Values,
-        recipe: Recipe,
-    ) -> Trial:
-        state, key = self.records[recipe.id], (cell.name, recipe.id, number)
-        if key in self._trials and self._trials[key].state is state:
-            return self._trials[key]
-        epochs, sets = recipe.settings["epochs"], self.study.data.evaluation
+    def _recipe(self, cell: Cell, values: Values, seed: int) -> Recipe:
+        if (key := (cell.name, repr(values), seed)) not in self._recipes:
+            self._recipes[key] = cell.recipe(values, seed)
+        return self._recipes[key]
+
+    def _stage(self, cell: Cell, recipe: Recipe) -> Trial | None:
+        if recipe.stage is None:
+            return None
+        return self._trial(cell, "pretrain", recipe.seed, {}, recipe.stage)
+
+    def _trial(self, cell: Cell, role: Role, number: int, values: Values, recipe: Recipe) -> Trial:
+        state, stage = self.records[recipe.id], self._stage(cell, recipe)
+        key = (cell.name, role, recipe.id, number)
+        if (known := self._trials.get(key)) and known.state is state and known.stage is stage:
+            return known
+        epochs = recipe.settings["epochs"]
+        sets = {} if role == "pretrain" else self.study.data.evaluation
         measures = {
             name: state.measures[epochs, evaluation.id]
             for name, evaluation in sets.items()
             if (epochs, evaluation.id) in state.measures
         }
         lacking = tuple(name for name in sets if name not in measures)
-        failure = self._standing_failure(state) if lacking else None
-        job = Job(recipe, epochs, lacking) if lacking and not failure else None
-        trial = Trial(cell.name, role, number, values, recipe, state, measures, job, failure)
+        job = failure = None
+        if lacking or not state.has_model:
+            failure = self._standing_failure(state)
+            if stage and stage.failure and not state.epochs:
+                failure = replace(
+                    stage.failure, message=f"in pre-training, {stage.failure.message}"
+                )
+            job = None if failure else Job(recipe, epochs, lacking)
+        trial = Trial(cell.name, role, number, values, recipe, state, measures, job, failure, stage)
         self._trials[key] = trial
         return trial
 

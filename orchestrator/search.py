@@ -20,7 +20,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from analysis.metrics import METRICS
 from analysis.results import VALIDATION
-from orchestrator.schedule import CellPlan, Plan, Trial
+from orchestrator.plan import CellPlan, Plan, Trial
 from search_spaces.cell import Cell, Values
 from search_spaces.distributions import Choice, Distribution, Range
 from trainers.identifiers import derive_seed, random_stream
@@ -40,9 +40,10 @@ def propose(plan: Plan, entry: CellPlan) -> Values:
         return own
     # Seeded from the trial's number: a fixed seed would repeat the first points on every resume.
     seed = derive_seed(study.search_seed, len(entry.search))
-    sampler = optuna.samplers.TPESampler(
-        seed=seed, n_startup_trials=min(10, max(4, cell.budget // 3))
-    )
+    sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
+    if study.sampler == "tpe":
+        at_random = min(10, max(4, cell.budget // 3))
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=at_random)
     optuna_study = rebuild(plan, entry, sampler)
     if is_new(values := _ask(optuna_study, cell)):
         return values

@@ -37,7 +37,9 @@ def differences(cell: Cell, baseline: Cell) -> dict[str, tuple[str, str]]:
 def _summary(cell: Cell) -> dict[str, str]:
     summary = {key: describe(value) for key, value in cell.settings({}).items()}
     summary |= {key: f"searched: {distribution}" for key, distribution in cell.space.items()}
-    return summary | {"search trials": str(cell.budget)}
+    settings = cell.settings({})
+    total = settings["epochs"] + settings.get("pretrain.epochs", 0)
+    return summary | {"search trials": str(cell.budget), "total epochs": str(total)}
 
 
 def _named_cells(name: Any, place: str, cells: Sequence[Cell]) -> list[Cell]:

@@ -5,15 +5,16 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from search_spaces.distributions import Choice, Distribution, Range
 from search_spaces.layers import SLOTS, Layer, entries, stack
 from search_spaces.resolution import resolve
-from trainers.assembly import revisions_of
+from trainers.assembly import make_recipe
 from trainers.data.study_data import StudyData
 from trainers.identifiers import digest
-from trainers.recipe import Recipe
+from trainers.recipe import Recipe, stage_settings
 
 # Searched values by dotted key. Only keys that exist for the other values are present.
 Values = Mapping[str, Any]
@@ -30,6 +31,8 @@ class Cell:
     # The keys that the variant sets itself, which neither `ablate` nor `search` may change.
     pinned: frozenset[str]
     data: StudyData
+    # Where the study file lies.
+    folder: Path
     space: Mapping[str, Distribution] = field(default_factory=dict)
     trials: int = 0
     baseline: str | None = None
@@ -42,12 +45,24 @@ class Cell:
             for dotted, given in entries(key, values[key], self.space[key].place)
             if dotted == key or dotted not in self.pinned
         }
-        return resolve(stack(self.layer, searched, keep=self.pinned))
+        return resolve(stack(self.layer, searched, keep=self.pinned), self.data, self.folder)
 
     def recipe(self, values: Values, seed: int) -> Recipe:
-        settings = self.settings(values)
-        inputs = {"train": self.data.train.fingerprint}
-        return Recipe(settings, seed, inputs, revisions_of(settings))
+        return make_recipe(self.settings(values), seed, self.data)
+
+    @cached_property
+    def searches_stage(self) -> bool:
+        """Whether the pre-training depends on searched values, so that trials do not share it."""
+        stages = [stage_settings(self.settings(corner)) for corner in self.corners()]
+        return any(stage != stages[0] for stage in stages)
+
+    @cached_property
+    def most_epochs(self) -> int:
+        """The most that one more run can cost, with its pre-training if that is not shared."""
+        return max(
+            settings["epochs"] + self.searches_stage * settings.get("pretrain.epochs", 0)
+            for settings in map(self.settings, self.corners())
+        )
 
     @cached_property
     def key(self) -> str:

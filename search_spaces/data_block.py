@@ -13,6 +13,7 @@ from search_spaces.paths import local_path
 from search_spaces.schema import Data, Rate, ScoredSource, Source
 from search_spaces.validation import Model, validate
 from trainers.data.image_set import ImageSet
+from trainers.data.label_table import join_labels
 from trainers.data.sources import ProtocolName, open_path, open_synthetic
 from trainers.data.split import split_identities
 from trainers.data.study_data import EvaluationSet, StudyData
@@ -102,6 +103,8 @@ class _Opener:
             images, protocol = open_path(
                 root, source.format, getattr(source, "protocol", None) or default_protocol
             )
+            if source.labels is not None:
+                images = join_labels(images, local_path(source.labels, self._folder, place))
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
         except OSError as error:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from analysis.errors import InputError
@@ -57,12 +58,12 @@ class Grid:
             for name in variants
         ] or [_Variant(None, {}, {}, self._space, search.trials)]
 
-    def cells(self, data: StudyData, study_name: str) -> list[Cell]:
+    def cells(self, data: StudyData, folder: Path, study_name: str) -> list[Cell]:
         cells: dict[str, Cell] = {}
         seen_anywhere = []
         for variant in self._variants:
             seen_here = []
-            for cell, seen in self._expand(variant, data):
+            for cell, seen in self._expand(variant, data, folder):
                 cell = replace(cell, name=_cell_name(variant.name, cell.factors) or study_name)
                 # Combinations that differ only in keys which drop out are one cell.
                 if cells.setdefault(cell.name, cell).variant != variant.name:
@@ -98,7 +99,7 @@ class Grid:
         return _Variant(name, layer, own_space, space, trials)
 
     def _expand(
-        self, variant: _Variant, data: StudyData
+        self, variant: _Variant, data: StudyData, folder: Path
     ) -> Iterator[tuple[Cell, list[dict[str, Any]]]]:
         """Each cell, with its settings at the corners of its space."""
         pinned = frozenset(variant.layer)
@@ -113,7 +114,7 @@ class Grid:
                 if dotted not in pinned
             }
             layer = stack(stack(self._trial, variant.layer), ablated, keep=pinned)
-            cell = Cell("", variant.name, factors, layer, pinned, data, variant.space)
+            cell = Cell("", variant.name, factors, layer, pinned, data, folder, variant.space)
             seen = [cell.settings(corner) for corner in cell.corners()]
             existing = {key: value for settings in seen for key, value in settings.items()}
             space = {
@@ -154,7 +155,7 @@ def _typed(key: str, distribution: Distribution, example: Any) -> Distribution:
 def _require_keys(keys: Mapping[str, Any], settings_seen: Sequence[dict[str, Any]]) -> None:
     existing = {key for settings in settings_seen for key in settings}
     for key, source in keys.items():
-        if key not in existing:
+        if key not in existing and source is not DEFAULT_LAYER.get(key):
             reason = explain_absence(key, list(settings_seen))
             raise InputError(f"{source.place}: '{key}' exists in no cell: {reason}")
 

@@ -7,6 +7,7 @@ from typing import Any
 from analysis.errors import InputError, suggest
 from search_spaces.document import Section, is_off
 from trainers import registry
+from trainers.recipe import INHERITED
 
 AUTO = "auto"
 DEFAULTS: dict[str, Any] = {
@@ -21,11 +22,19 @@ DEFAULTS: dict[str, Any] = {
     "head": "arcface",
     "pair_loss": None,
     "weighting": None,
+    "meta": None,
+    "pretrain": None,
+    "weights": None,
 }
+STAGE = "pretrain."
+_STAGE_KEYS = [
+    key for key in DEFAULTS if key not in ("backbone", "image_size", "pretrain", "weights")
+]
 # The keys whose value names one component.
 SLOTS = tuple(kind for kind in registry.KINDS if kind != "augment")
+_ALL_SLOTS = (*SLOTS, *(STAGE + slot for slot in SLOTS))
 # A change of head keeps the scale, which depends on the data and not on the margin's form.
-_KEPT_ON_CHANGE = ("head.scale",)
+_KEPT_ON_CHANGE = ("head.scale", "pretrain.head.scale")
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,14 @@ class Given:
 
 
 Layer = Mapping[str, Given]
-DEFAULT_LAYER: Layer = {key: Given(value, "the defaults") for key, value in DEFAULTS.items()}
+DEFAULT_LAYER: Layer = {
+    **{key: Given(value, "the defaults") for key, value in DEFAULTS.items()},
+    **{
+        STAGE + key: Given(DEFAULTS[key], "the defaults")
+        for key in _STAGE_KEYS
+        if key not in INHERITED
+    },
+}
 
 
 def canonical_key(key: str, place: str) -> str:
@@ -44,6 +60,11 @@ def canonical_key(key: str, place: str) -> str:
     first, _, rest = key.partition(".")
     if first not in DEFAULTS:
         raise InputError(f"{place}: unknown trial key '{key}'. {suggest(first, DEFAULTS)}")
+    if key.startswith(STAGE):
+        if (inner := rest.partition(".")[0]) not in _STAGE_KEYS:
+            hint = "It is the trial's." if inner in INHERITED else suggest(inner, _STAGE_KEYS)
+            raise InputError(f"{place}: pretrain has no key '{inner}'. {hint}")
+        return STAGE + canonical_key(rest, place)
     return first if first in SLOTS and rest == "name" else key
 
 
@@ -56,23 +77,36 @@ def flatten(section: Section, skip: Collection[str] = ()) -> Layer:
             if dotted in layer:
                 raise InputError(f"{given.place}: '{dotted}' is repeated ({layer[dotted].place})")
             layer[dotted] = given
+    # To write a setting of the stage in a trial or a variant is to ask for the stage.
+    for key in [key for key in layer if key.startswith(STAGE)]:
+        layer.setdefault("pretrain", Given(True, layer[key].place))
     return layer
 
 
 def entries(key: str, value: Any, place: str) -> Iterator[tuple[str, Given]]:
     """The dotted keys that one assignment sets."""
     key = canonical_key(key, place)
-    if isinstance(value, Section):
-        if key == "augment" and "name" in value:
-            yield from _augmentations([value], place)
-            return
-        for child in value:
-            yield from entries(f"{key}.{child}", value[child], value.places[child])
-    elif key == "augment":
+    if key.startswith(STAGE):
+        inner = entries(key.removeprefix(STAGE), value, place)
+        yield from ((STAGE + dotted, given) for dotted, given in inner)
+    elif key == "augment" and not (isinstance(value, Section) and "name" not in value):
         items = [] if is_off(value) else value if isinstance(value, list) else [value]
         yield from _augmentations(items, place)
+    elif isinstance(value, Section):
+        if key == "pretrain":
+            yield key, Given(True, place)
+        for child in value:
+            yield from entries(f"{key}.{child}", value[child], value.places[child])
     elif key in SLOTS:
         yield key, Given(_component_name(key, value, place), place)
+    elif key in ("pretrain", "weights") and is_off(value):
+        yield key, Given(None, place)
+    elif key == "pretrain" and value is not True:
+        raise InputError(
+            f"{place}: write pretrain as {{epochs: 30, ...}}. A file goes in `weights`."
+        )
+    elif key == "weights" and not isinstance(value, str):
+        raise InputError(f"{place}: weights should be the path of a .pt file, not {value!r}")
     else:
         yield key, Given(value, place)
 
@@ -81,7 +115,7 @@ def stack(below: Layer, above: Layer, keep: Collection[str] = ()) -> Layer:
     """`above` over `below`. Replacing a component drops its settings, except those in `keep`."""
     replaced = tuple(
         f"{slot}."
-        for slot in SLOTS
+        for slot in _ALL_SLOTS
         if slot in above
         and slot in below
         # Settings given while no component was named belong to whichever comes.

@@ -64,6 +64,8 @@ class Source(Block):
 
     path: str = Field(min_length=1)
     format: Format | None = None
+    # A table of further labels for its images.
+    labels: str | None = Field(None, min_length=1)
 
 
 class ScoredSource(Source):
@@ -89,6 +91,7 @@ class VariantSearch(Block):
 class Search(VariantSearch):
     # The training seed of every search trial, and the seed of the sampler.
     seed: NonNegativeInt = 1000
+    sampler: Literal["tpe", "random"] = "tpe"
 
 
 class Resources(Block):

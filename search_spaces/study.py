@@ -40,6 +40,7 @@ class Study:
     select: str
     seeds: Sequence[int]
     search_seed: int
+    sampler: str
     resources: Resources
     warnings: Sequence[str]
 
@@ -67,7 +68,7 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
         warnings = check_data(data, refuse_shared=file.data.shared_identities == "refuse")
     except InputError as error:
         raise InputError(f"{document.places['data']}: {error}") from None
-    cells = assign_baselines(grid.cells(data, name), document)
+    cells = assign_baselines(grid.cells(data, folder, name), document)
     warnings += _check_cells(cells, file.resources.workers, str(path))
     warnings += [
         f"{given.place} sets a key that `ablate` or `search` sets again, so its value may not run."
@@ -89,6 +90,7 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
         select=select,
         seeds=file.seeds,
         search_seed=file.search.seed,
+        sampler=file.search.sampler,
         resources=file.resources,
         warnings=warnings,
     )
@@ -115,7 +117,7 @@ def _check_cells(cells: Sequence[Cell], workers: int, path: str) -> list[str]:
     for cell in cells:
         for corner in cell.corners():
             settings = cell.settings(corner)
-            for problem in Assembly(settings, cell.data).problems(workers):
+            for problem in Assembly(settings, cell.data, workers).problems():
                 place = _place_of_problem(problem, cell) or path
                 raise InputError(f"{place}: cell '{cell.name}': {problem}")
             if settings.get("sampler.quotas") == "uniform" and settings["weighting"] == "group":

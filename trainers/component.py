@@ -1,12 +1,12 @@
 """What every part of a recipe has in common."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
@@ -34,6 +34,7 @@ class Context:
     image_size: int
     batch_size: int
     epochs: int
+    workers: int
     embedding_size: int
     # The head's logit scale, or None if it has none.
     scale: float | None
@@ -41,6 +42,8 @@ class Context:
     # Both have an entry per training identity.
     identity_sizes: NDArray[np.int64]
     identity_groups: NDArray[np.int32]
+    # The class names of each variation that the data or the augmentations label.
+    variations: Mapping[str, tuple[str, ...]]
 
     @property
     def group_sizes(self) -> NDArray[np.float64]:
@@ -76,6 +79,11 @@ class Component:
         self.context = context
 
     @classmethod
+    def complete(cls, settings: dict[str, Any], labelled: Collection[str]) -> dict[str, Any]:
+        """The settings with any default filled in that depends on which variations have labels."""
+        return settings
+
+    @classmethod
     def problems(cls, settings: Any, context: Context) -> Iterable[str]:
         """Reasons why these settings cannot work in this run. Asked before anything starts."""
         return ()
@@ -94,7 +102,7 @@ class LossComponent(Component, nn.Module):
             if type(value) in (int, float):
                 self.set_constant(name, value)
 
-    def set_constant(self, name: str, value: float | NDArray[Any]) -> None:
+    def set_constant(self, name: str, value: ArrayLike) -> None:
         """Keep a value on the run's device, outside checkpoints."""
         self.register_buffer(name, torch.tensor(value, dtype=torch.float64), persistent=False)
 

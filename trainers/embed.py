@@ -4,12 +4,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from analysis.protocols.base import BlockScorer, Embeddings, numpy_scorer
+from analysis.protocols.base import BlockScorer, Embeddings, numpy_scorer, unit_rows
 from trainers.backbones.base import Backbone
 from trainers.data.image_set import ImageSet
 from trainers.data.pixels import Pixels, as_input
-from trainers.loop import DivergedError
 from trainers.worker import Worker
+
+# Enough to place a class centre, at a fraction of an epoch's cost.
+_IMAGES_PER_CLASS_MEAN = 8
+
+
+class DivergedError(Exception):
+    """Training gave numbers that are not finite. The same recipe would do so again."""
 
 
 @torch.no_grad()
@@ -32,6 +38,20 @@ def embed(backbone: Backbone, images: ImageSet, worker: Worker) -> NDArray[np.fl
         if not np.isfinite(np.linalg.norm(embeddings, axis=1)).all():
             raise DivergedError("the network gives embeddings that are not finite")
     return embeddings
+
+
+def class_means(backbone: Backbone, images: ImageSet, worker: Worker) -> torch.Tensor:
+    """The mean direction of each identity's embeddings. The workers share the work."""
+    identity = images.labels.identity
+    order = np.argsort(identity, kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(identity[order], identity[order])
+    own = order[rank < _IMAGES_PER_CLASS_MEAN][worker.rank :: worker.count]
+    unit = unit_rows(embed(backbone, images.take(own), worker))
+    sums = torch.zeros(len(images.labels.identity_names), unit.shape[1], dtype=torch.float64)
+    sums.index_add_(0, torch.from_numpy(identity[own]), torch.from_numpy(unit).double())
+    sums = sums.to(worker.device)
+    worker.average([sums])
+    return torch.nn.functional.normalize(sums)
 
 
 def block_scorer(device: torch.device) -> BlockScorer:

@@ -1,10 +1,8 @@
 """The training loss: a head and an optional pair loss, weighted per sample."""
 
-from collections.abc import Iterator
-
 from torch import Tensor, nn
 
-from trainers.component import Batch, LossComponent
+from trainers.component import Batch
 from trainers.heads.base import Head
 from trainers.pair_losses.base import PairLoss
 from trainers.weightings import Weighting
@@ -20,7 +18,11 @@ class Objective(nn.Module):
         self.weighting = weighting
 
     def forward(
-        self, features: Tensor, batch: Batch, margin: Tensor | None = None
+        self,
+        features: Tensor,
+        batch: Batch,
+        margin: Tensor | None = None,
+        weight: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """The loss under `loss`, and its unweighted parts under their own names."""
         losses = self.head(features, batch, margin)
@@ -31,8 +33,7 @@ class Objective(nn.Module):
             losses = losses + self.pair_loss.weight * pair_losses
         if self.weighting is not None:
             losses = losses * self.weighting(batch).to(losses.dtype)
+        if weight is not None:
+            losses = losses * weight
         # The mean is over the batch, not over the weights.
         return {"loss": losses.mean(), **parts}
-
-    def components(self) -> Iterator[LossComponent]:
-        return (child for child in self.children() if isinstance(child, LossComponent))

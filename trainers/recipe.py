@@ -7,6 +7,9 @@ from typing import Any
 
 from trainers.identifiers import digest
 
+# What a `pretrain` stage takes from its trial. It may set a batch size of its own.
+INHERITED = ("backbone", "image_size", "batch_size")
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -18,6 +21,8 @@ class Recipe:
     inputs: Mapping[str, str]
     # Per component: its `revision`, or a hash of its source if it is a plug-in.
     revisions: Mapping[str, str]
+    # The run that this one starts from. `inputs` names it too.
+    stage: "Recipe | None" = None
 
     @cached_property
     def config(self) -> str:
@@ -25,6 +30,8 @@ class Recipe:
         # None is left out, so that a setting whose default is None can be added to a component
         # without changing the ids of runs that users have already stored.
         settings = {key: value for key, value in self.settings.items() if value is not None}
+        # A path says nothing that the fingerprint in `inputs` does not.
+        settings.pop("weights", None)
         return digest(settings, self.inputs, self.revisions)
 
     @cached_property
@@ -36,3 +43,11 @@ def section(settings: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """The settings under a dotted prefix, without it."""
     start = f"{prefix}."
     return {key[len(start) :]: value for key, value in settings.items() if key.startswith(start)}
+
+
+def stage_settings(settings: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The settings of the `pretrain` stage as a trial of its own, or None if there is none."""
+    if not settings["pretrain"]:
+        return None
+    inherited = {key: settings[key] for key in settings if key.partition(".")[0] in INHERITED}
+    return {"pretrain": None, "weights": None, **inherited, **section(settings, "pretrain")}

@@ -5,6 +5,7 @@ import inspect
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from analysis.errors import InputError, suggest
 from trainers.backbones.base import Backbone
@@ -18,6 +19,8 @@ from trainers.heads.arcface import ArcFace
 from trainers.heads.base import Head
 from trainers.heads.cosface import CosFace
 from trainers.identifiers import digest
+from trainers.meta.base import Meta
+from trainers.meta.mvcom import MvCoM
 from trainers.optimizers import SGD, AdamW, Optimizer
 from trainers.pair_losses.base import PairLoss
 from trainers.pair_losses.descon import DeSCon
@@ -38,6 +41,7 @@ KINDS = {
     "head": Kind(Head, (ArcFace, CosFace, AdaFace)),
     "pair_loss": Kind(PairLoss, (DeSCon, Triplet, MultiSimilarity)),
     "weighting": Kind(Weighting, (GroupWeighting,)),
+    "meta": Kind(Meta, (MvCoM,)),
     "optimizer": Kind(Optimizer, (SGD, AdamW)),
     "schedule": Kind(Schedule, (Cosine, Step, Polynomial)),
     "sampler": Kind(Sampler, (RandomSampler, MatedSampler)),
@@ -68,7 +72,8 @@ def canonical_name(name: str) -> str:
     return name if ":" in name else name.lower().replace("-", "_")
 
 
-def find(kind: str, name: str) -> type[Component]:
+def find(kind: str, name: str) -> Any:
+    """A subclass of the kind's base class."""
     if ":" in name:
         return _import_plugin(kind, name)
     built_in = {component.name: component for component in KINDS[kind].built_in}

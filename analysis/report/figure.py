@@ -27,7 +27,7 @@ from analysis.report.panel import (
     lay_out,
 )
 
-_STYLE = {
+STYLE = {
     "font.size": 8.5,
     "text.parse_math": False,  # a $ in a name is a dollar sign
     "pdf.fonttype": 42,  # TrueType, which publishers require
@@ -37,7 +37,7 @@ _STYLE = {
     "axes.formatter.useoffset": False,
     "axes.axisbelow": True,
 }
-_MARKERS = {
+MARKERS = {
     "circle": "o",
     "square": "s",
     "triangle-up": "^",
@@ -53,13 +53,13 @@ _DPI = 200
 
 
 def save_figure(fronts: Sequence[Front], path: Path) -> None:
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", STYLE]):
         draw_figure(fronts).savefig(path, bbox_inches="tight", pad_inches=0.08)
 
 
 def draw_figure(fronts: Sequence[Front]) -> Figure:
     """Panels have a fixed size, which labels rely on. The legend and notes hang below them."""
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", STYLE]):
         styles = cell_styles(fronts)
         panels = [lay_out(front, styles) for front in fronts]
         columns = 2 if len(panels) == 4 else min(len(panels), 3)
@@ -147,7 +147,7 @@ def _marker(
         [],
         [],
         linestyle="none",
-        marker=_MARKERS[shape],
+        marker=MARKERS[shape],
         markersize=size * _SHRINK.get(shape, 1),
         markerfacecolor="white" if hollow else colour,
         markeredgecolor=colour,

@@ -59,6 +59,10 @@ def cell_styles(fronts: Sequence[Front]) -> dict[str, tuple[str, str]]:
     cells = dict.fromkeys(
         cell for front in fronts for cell in front.points["cell"][front.points["role"] != LISTED]
     )
+    return series_styles(list(cells))
+
+
+def series_styles(cells: Sequence[str]) -> dict[str, tuple[str, str]]:
     return {
         cell: (_COLOURS[index % len(_COLOURS)], _SHAPES[index % len(_SHAPES)])
         for index, cell in enumerate(cells)

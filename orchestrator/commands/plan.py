@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from analysis.errors import name_some
 from analysis.fronts import SYNTHETIC_NOTE
 from analysis.metrics import format_rate
 from orchestrator.console import console, print_table
 from orchestrator.job_copy import with_lasting_output
-from orchestrator.schedule import CellPlan, Plan, Schedule
+from orchestrator.plan import CellPlan, Plan
+from orchestrator.schedule import Schedule
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from search_spaces.baselines import differences
@@ -51,7 +53,9 @@ def summarise(plan: Plan, files: Files) -> dict[str, Any]:
         "synthetic": study.data.synthetic,
         "data": data | scored,
         "cells": [_describe_cell(plan, entry) for entry in plan.cells.values()],
+        "stages": _describe_stages(plan),
         "runs_left": plan.runs_left(),
+        "epochs_left": plan.epochs_left(),
         "warnings": list(study.warnings),
     }
 
@@ -88,6 +92,16 @@ def _describe_cell(plan: Plan, entry: CellPlan) -> dict[str, Any]:
     }
 
 
+def _describe_stages(plan: Plan) -> list[dict[str, Any]]:
+    stages: dict[str, dict[str, Any]] = {}
+    for stage in plan.stages():
+        recipe = stage.recipe
+        entry = {"trial": recipe.id, "seed": recipe.seed, "epochs": recipe.settings["epochs"]}
+        shared = stages.setdefault(recipe.id, entry | {"status": stage.status, "cells": []})
+        shared["cells"].append(stage.cell)
+    return list(stages.values())
+
+
 def _print(summary: dict[str, Any]) -> None:
     console.print(f"{summary['name']}, with output in {summary['output']}\n")
     print_table(
@@ -116,6 +130,16 @@ def _print(summary: dict[str, Any]) -> None:
             for cell in summary["cells"]
         ],
     )
+    if summary["stages"]:
+        console.print("\nEach pre-training stage runs once, for all the trials that start from it:")
+        print_table(
+            ["Stage", "Shared by", "Status", "Seed", "Epochs"],
+            [
+                [s["trial"], name_some(s["cells"]), s["status"], str(s["seed"]), str(s["epochs"])]
+                for s in summary["stages"]
+            ],
+            text_columns=3,
+        )
     for cell in summary["cells"]:
         if cell["baseline"] not in (None, cell["name"]):
             console.print(f"\n{cell['name']} differs from its baseline in:")
@@ -124,7 +148,9 @@ def _print(summary: dict[str, Any]) -> None:
         elif cell["search"]:
             console.print(f"\n{cell['name']} searches:")
             print_table(["", ""], [list(item) for item in cell["search"].items()], 2)
-    console.print(f"\nUp to {summary['runs_left']} run(s) left. Equal recipes run once.")
+    console.print(
+        f"\nLeft: up to {summary['runs_left']:,} run(s) and {summary['epochs_left']:,} epoch(s)."
+    )
     if summary["synthetic"]:
         console.print(SYNTHETIC_NOTE)
     for warning in summary["warnings"]:

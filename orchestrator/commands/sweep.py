@@ -10,6 +10,7 @@ from orchestrator.console import console
 from orchestrator.driver import Outcome, run_study
 from orchestrator.front_table import print_front
 from orchestrator.job_copy import with_lasting_output
+from orchestrator.outputs import RESIDUAL_FIGURES
 from search_spaces.study import load_study
 
 INTERRUPTED = 130
@@ -41,7 +42,8 @@ def _print_failures(outcome: Outcome) -> None:
     if failed:
         console.print(f"\n{len(failed)} trial(s) failed. The results table has every cause.")
     for trial, failure in failed[:_FAILURES_SHOWN]:
-        console.print(f"  {trial.name}: {failure.message} (trials/{trial.recipe.id}/log.txt)")
+        source = trial.stage if trial.stage and trial.stage.failure else trial
+        console.print(f"  {trial.name}: {failure.message} (trials/{source.recipe.id}/log.txt)")
 
 
 def _print_paths(outcome: Outcome) -> None:
@@ -49,8 +51,7 @@ def _print_paths(outcome: Outcome) -> None:
     tracking = without_credentials(outcome.tracking_uri)
     if outcome.plan.study.tracking is None:
         tracking = f"fairsweep ui {shlex.quote(files.describe())}"
-    console.print(
-        f"\nFronts   {files.describe('pareto.png')}"
-        f"\nResults  {files.describe('results.csv')}"
-        f"\nMLflow   {tracking}"
-    )
+    console.print(f"\nFronts     {files.describe('pareto.png')}")
+    if files.exists(RESIDUAL_FIGURES[0]):
+        console.print(f"Residuals  {files.describe(RESIDUAL_FIGURES[0])}")
+    console.print(f"Results    {files.describe('results.csv')}\nMLflow     {tracking}")

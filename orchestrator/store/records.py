@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.store.files import DamagedRecordError, Files
@@ -55,7 +55,7 @@ class Records:
         return state
 
     def add_proposal(self, proposal: Proposal) -> None:
-        self.files.write_record(f"proposals/{self._next_proposal:06d}.json", asdict(proposal))
+        self.files.write_record(f"proposals/{self._next_proposal:06d}.json", vars(proposal))
         self._next_proposal += 1
         self.proposals.append(proposal)
 

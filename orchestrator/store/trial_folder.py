@@ -51,6 +51,10 @@ def checkpoint_name(epoch: int) -> str:
     return f"checkpoint-{epoch:04d}.pt"
 
 
+def embeddings_name(epoch: int, pixels_id: str) -> str:
+    return f"embeddings/{epoch:04d}-{pixels_id}.npy"
+
+
 class TrialFolder:
     def __init__(self, files: Files, trial: str) -> None:
         self._files, self._folder = files, f"trials/{trial}"
@@ -80,7 +84,8 @@ class TrialFolder:
 
     def write_recipe(self, recipe: Recipe, notes: Mapping[str, Any]) -> None:
         if not self._files.exists(self._path("recipe.json")):
-            self._files.write_record(self._path("recipe.json"), {**asdict(recipe), **notes})
+            record = {**asdict(recipe), "stage": recipe.stage and recipe.stage.id, **notes}
+            self._files.write_record(self._path("recipe.json"), record)
 
     def write_weights(self, name: str, data: bytes, epochs: Sequence[Epoch]) -> None:
         """Commit a checkpoint or the model, with the history so far, and drop what it replaces."""

@@ -19,8 +19,8 @@ from analysis.mlflow_runs import (
     short_hash,
 )
 from analysis.results import VALIDATION
+from orchestrator.plan import CellPlan, Plan, Trial
 from orchestrator.results import cell_columns, plain_settings, trial_columns
-from orchestrator.schedule import CellPlan, Plan, Trial
 from orchestrator.store.trial_folder import Epoch
 from search_spaces.distributions import describe
 from search_spaces.study import Study
@@ -67,9 +67,11 @@ class RunViews:
             yield _cell_view(plan, entry, ended)
             for trial in entry.trials:
                 places[trial.recipe.id].append(trial)
+        for stage in plan.stages():
+            places[stage.recipe.id].append(stage)
         for trial_id, trials in places.items():
             is_running, state = trial_id in running, trials[0].state
-            if not (is_running or state.epochs or state.failures):
+            if not (is_running or state.epochs or state.failures or trials[0].failure):
                 continue
             if self._cache.get(trial_id, ())[:2] != (trials, is_running):
                 view = _trial_view(plan.study, trials, is_running)
@@ -126,7 +128,8 @@ def _cell_view(plan: Plan, entry: CellPlan, ended: bool) -> RunView:
 
 def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunView:
     first, recipe, epochs = trials[0], trials[0].recipe, trials[0].state.epochs
-    table = {"roles": {trial.cell: trial.role for trial in trials}, "columns": trial_columns(first)}
+    roles = {trial.cell: trial.role for trial in trials if trial.role != "pretrain"}
+    table = {"roles": roles, "columns": trial_columns(first)}
     tags = _tags(
         study,
         trial_key(recipe.id),
@@ -134,13 +137,15 @@ def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunV
         table,
         role=first.role,
         cell=first.cell,
-        cells="; ".join(trial.cell for trial in trials),
+        cells="; ".join(dict.fromkeys(trial.cell for trial in trials)),
         trial=recipe.id,
         config=recipe.config,
     )
     if epochs:
         tags["hardware"] = epochs[-1].hardware
-    if first.state.failures:
+    if recipe.stage is not None:
+        tags["starts_from"] = recipe.stage.id
+    if first.state.failures or first.failure:
         tags["error"] = first.failure.message if first.failure else ""
     params = {**plain_settings(recipe.settings), "seed": recipe.seed}
     status = {"finished": "FINISHED", "failed": "FAILED", "pending": "KILLED"}[first.status]
@@ -174,7 +179,9 @@ def _point(study: Study, epoch: Epoch) -> Point:
         if (value := epoch.validation.get(name)) is not None
     }
     curves = {**epoch.curves, "seconds": epoch.seconds}
-    return Point(epoch.time, values | {f"train/{key}": value for key, value in curves.items()})
+    for key, value in curves.items():
+        values["/".join(["train", *map(key_part, key.split("/"))])] = value
+    return Point(epoch.time, values)
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from analysis.errors import InputError, without_credentials
 from analysis.mlflow_runs import open_client
-from orchestrator.schedule import Plan
+from orchestrator.plan import Plan
 from orchestrator.store.files import Files
 from orchestrator.tracking.database import (
     ARTIFACTS,

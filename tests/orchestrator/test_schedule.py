@@ -14,7 +14,7 @@ SEARCH = {"trials": 6, "space": {"pair_loss.weight": {"low": 0.1, "high": 4, "lo
 def trade_off(settings, dataset, seed, epoch):
     """A higher weight is fairer and less accurate on validation, and the reverse on test."""
     weight = settings.get("pair_loss.weight", 0) * (1 if dataset == "validation" else -0.1)
-    return {"tmr": 0.8 - 0.08 * weight, "fpd": 0.5 - 0.1 * weight}
+    return {"tmr": 0.8 - 0.064 * weight, "fpd": 0.5 - 0.1 * weight}
 
 
 WORK = by_formula(trade_off)
@@ -32,9 +32,9 @@ def weights(entry):
 def test_the_fairest_configuration_above_the_floor_gets_the_final_seeds(tmp_path):
     plan, jobs = run_schedule(study_in(tmp_path, "search.trials=10"), WORK)
     descon = plan.cells["DeSCon"]
-    # 0.8 - 0.08 w stays above 0.9 x 0.8 up to w = 1.
-    assert max(weights(descon)) > 1
-    assert descon.selected == {"pair_loss.weight": max(w for w in weights(descon) if w <= 1)}
+    # 0.8 - 0.064 w stays above 0.9 x 0.8 up to w = 1.25.
+    assert max(weights(descon)) > 1.25
+    assert descon.selected == {"pair_loss.weight": max(w for w in weights(descon) if w <= 1.25)}
     assert [trial.recipe.seed for trial in descon.finals] == [0, 1]
     assert {trial.recipe.seed for trial in descon.search}.isdisjoint([0, 1])
     assert not plan.cells["ArcFace"].search
@@ -134,13 +134,14 @@ def test_the_sampler_learns_to_avoid_what_diverges(tmp_path):
     def half_diverges(settings, dataset, seed, epoch):
         if settings["optimizer.lr"] > 0.1:
             return Failure("diverged", "the loss became nan")
-        return {"tmr": 0.8 + 0.01 * math.log(settings["optimizer.lr"]), "fpd": 0.3}
+        return {"tmr": 0.8 - 0.01 * math.log(settings["optimizer.lr"] / 3e-3) ** 2, "fpd": 0.3}
 
     space = {"optimizer.lr": {"low": 1e-4, "high": 100, "log": True}}
     study = small_study(tmp_path, search={"trials": 40, "space": space})
     plan, _ = run_schedule(study, by_formula(half_diverges))
     failed = [trial.status == "failed" for trial in plan.cells["small"].search]
-    assert any(failed[:10]) and sum(failed[20:]) < 10
+    # Random proposals would diverge half of the time.
+    assert any(failed[:10]) and sum(failed[20:]) <= 5
     assert plan.cells["small"].finals[0].status == "finished"
     assert run_schedule(study, by_formula(half_diverges))[1] == []
 
@@ -162,7 +163,7 @@ def test_a_failed_baseline_leaves_the_best_cell_to_set_the_floor(tmp_path):
 
     study = study_in(tmp_path)
     plan, _ = run_schedule(study, by_formula(score))
-    best = 0.8 - 0.08 * min(weights(plan.cells["DeSCon"]))
+    best = 0.8 - 0.064 * min(weights(plan.cells["DeSCon"]))
     assert plan.min_tmr(study.cell("DeSCon")) == pytest.approx(0.9 * best)
     assert len(plan.cells["DeSCon"].finals) == 2
 

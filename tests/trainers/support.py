@@ -37,15 +37,26 @@ class PlainBackbone(Backbone):
         return self.projection(feature_map.flatten(1))
 
 
-def tiny_study(trial=None):
+def tiny_study(trial=None, *more):
     """The study in tiny.yaml, with trial settings replaced by dotted key."""
     overrides = [f"trial.{key}={json.dumps(value)}" for key, value in (trial or {}).items()]
-    return load_study(Path(__file__).with_name("tiny.yaml"), overrides)
+    return load_study(Path(__file__).with_name("tiny.yaml"), [*more, *overrides])
 
 
 def make_training(trial=None, seed=0, **worker):
     study = tiny_study(trial)
     return Training(study.cells[0].recipe({}, seed), study.data, Worker(**worker))
+
+
+def meta_study(trial=None, *more):
+    """With MvCoM on the paper's four variations."""
+    trial = {"meta": "mvcom", "augment": ["flip", "blur", "occlusion"], **(trial or {})}
+    return tiny_study(trial, "data.meta={format: synthetic, identities: 12}", *more)
+
+
+def make_meta_training(trial=None, **worker):
+    study = meta_study(trial)
+    return Training(study.cells[0].recipe({}, 0), study.data, Worker(**worker))
 
 
 _STUDY = tiny_study()
@@ -76,6 +87,18 @@ def built_in(kind):
 
 def make_batch(identity, group):
     return Batch(torch.as_tensor(identity).long(), torch.as_tensor(group).long(), {})
+
+
+def watch_embeddings(training, watcher):
+    """Call `watcher` with each pass's embeddings. What it returns, if anything, replaces them."""
+    neck = training.backbone.neck
+
+    def watched(feature_map):
+        features = neck(feature_map)
+        replacement = watcher(features)
+        return features if replacement is None else replacement
+
+    training.backbone.neck = watched
 
 
 def through_a_file(state):

@@ -32,7 +32,7 @@ def test_level_zero_leaves_an_image_alone_beside_one_that_changes(name):
 @pytest.mark.parametrize("probability", [0, 0.3, 1])
 def test_levels_share_the_probability_equally(name, probability):
     augmentation = build("augment", name, probability=probability)
-    levels = augmentation.levels
+    levels = len(augmentation.level_names) - 1
     drawn = augmentation.level((torch.arange(1000, dtype=torch.float64) + 0.5) / 1000)
     shares = np.bincount(drawn, minlength=levels + 1) / 1000
     assert shares == pytest.approx([1 - probability] + [probability / levels] * levels)

@@ -12,10 +12,10 @@ from tests.trainers.support import (
     make_training,
     through_a_file,
     tiny_study,
+    watch_embeddings,
 )
 from trainers.assembly import Assembly
-from trainers.embed import block_scorer, embed
-from trainers.loop import DivergedError
+from trainers.embed import DivergedError, block_scorer, embed
 
 STEPS = len(TRAIN_IMAGES) // 24
 EVERYTHING = {
@@ -118,7 +118,7 @@ def test_recipes_that_differ_in_their_losses_start_from_the_same_backbone():
 
 def test_adaface_averages_the_raw_norms_once_per_step():
     training, norms = make_training({"head": "adaface"}), []
-    training.backbone.register_forward_hook(lambda _, __, out: norms.append(out.norm(dim=1).mean()))
+    watch_embeddings(training, lambda out: norms.append(out.norm(dim=1).mean()))
     training.run_epoch()
     expected = 20
     for norm in norms:
@@ -130,7 +130,7 @@ def test_adaface_averages_the_raw_norms_once_per_step():
 def assert_learns(dtype, **worker):
     trial = {"epochs": 10, "head.scale": 8, "head.margin": 0.1, "pair_loss": "descon"}
     training, dtypes = make_training(trial | {"weighting": "group"}, **worker), set()
-    training.backbone.register_forward_hook(lambda _, __, out: dtypes.add(("backbone", out.dtype)))
+    watch_embeddings(training, lambda out: dtypes.add(("backbone", out.dtype)))
     training.objective.register_forward_hook(
         lambda _, __, out: dtypes.add(("loss", out["loss"].dtype))
     )
@@ -165,11 +165,11 @@ def test_a_gpu_trains_embeds_and_scores(precision, dtype):
 def test_a_nan_loss_stops_training_and_names_its_step(device):
     training, calls = make_training(device=torch.device(device)), []
 
-    def spoil(module, inputs, features):
+    def spoil(features):
         calls.append(None)
         return features * math.nan if len(calls) == STEPS + 2 else features
 
-    training.backbone.register_forward_hook(spoil)
+    watch_embeddings(training, spoil)
     training.run_epoch()
     with pytest.raises(DivergedError, match=f"nan at step {STEPS + 2}, in epoch 2"):
         training.run_epoch()
@@ -211,5 +211,5 @@ def test_embeddings_without_a_finite_norm_are_a_divergence(value):
 @pytest.mark.parametrize("workers", [5, 24])
 def test_a_batch_that_workers_cannot_share_is_refused_with_the_numbers(workers):
     study = tiny_study()
-    (problem,) = Assembly(study.cells[0].settings({}), study.data).problems(workers)
+    (problem,) = Assembly(study.cells[0].settings({}), study.data, workers).problems()
     assert f"batch_size 24 cannot be shared by {workers} worker" in problem

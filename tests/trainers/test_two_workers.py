@@ -7,8 +7,14 @@ import pytest
 import torch
 
 from tests.trainers import formulas
-from tests.trainers.support import assert_identical, make_batch, make_training, through_a_file
-from tests.trainers.two_workers import TRIAL, float64, record_epoch
+from tests.trainers.support import (
+    assert_identical,
+    make_batch,
+    make_meta_training,
+    make_training,
+    through_a_file,
+)
+from tests.trainers.two_workers import META_TRIALS, TRIAL, fine_tune, float64, record_epoch
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +83,33 @@ def test_a_checkpoint_of_two_workers_resumes_on_one(ranks):
         alone.load_state_dict(through_a_file(first["state"]))
         assert_same_epoch(record_epoch(alone), second)
     assert alone.epoch == 2
+
+
+def normalise_in_two_shards(layer):
+    def forward(inputs):
+        if not layer.training:
+            return type(layer).forward(layer, inputs)
+        means, variances = (stat.repeat(2, 1) for stat in (layer.running_mean, layer.running_var))
+        outputs = [
+            torch.nn.functional.batch_norm(shard, mean, variance, layer.weight, layer.bias, True)
+            for shard, mean, variance in zip(inputs.chunk(2), means, variances, strict=True)
+        ]
+        layer.running_mean.copy_(means.mean(0))
+        layer.running_var.copy_(variances.mean(0))
+        layer.num_batches_tracked += 1
+        return torch.cat(outputs)
+
+    layer.forward = forward
+
+
+@pytest.mark.parametrize("index", range(len(META_TRIALS)))
+def test_mvcom_on_two_workers_equals_one_process_that_normalises_the_same_shards(ranks, index):
+    with float64():
+        alone = make_meta_training(META_TRIALS[index])
+        for layer in alone.backbone.modules():
+            if isinstance(layer, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+                normalise_in_two_shards(layer)
+        expected = fine_tune(alone)
+    assert expected[0][-1]["residual/group/A"] > 0
+    for rank in ranks:
+        torch.testing.assert_close(rank["meta"][index], expected, rtol=1e-7, atol=1e-9)

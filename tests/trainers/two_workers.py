@@ -8,7 +8,14 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from tests.trainers.support import PLAIN_BACKBONE, built_in, make_training, through_a_file
+from tests.trainers.support import (
+    PLAIN_BACKBONE,
+    built_in,
+    make_meta_training,
+    make_training,
+    through_a_file,
+    watch_embeddings,
+)
 
 TRIAL = {
     "backbone": PLAIN_BACKBONE,
@@ -23,6 +30,10 @@ TRIAL = {
     "optimizer.clip_norm": None,
     "optimizer.lr": 0.001,
 }
+META_TRIALS = [
+    {"head": "arcface", "head.scale": 8, "pair_loss": "descon", "weighting": "group"},
+    {"head": "cosface", "head.scale": 8, "meta.layers": "neck", "meta.batch_size": 6},
+]
 
 
 @contextmanager
@@ -37,7 +48,7 @@ def float64():
 def record_epoch(training):
     """Train an epoch, and return its results and what its last step saw."""
     record = {}
-    training.backbone.register_forward_hook(lambda _, __, out: record.update(shard=out))
+    watch_embeddings(training, lambda out: record.update(shard=out))
     training.objective.register_forward_hook(
         lambda _, inputs, out: record.update(labels=vars(inputs[1]), last_losses=out)
     )
@@ -48,6 +59,13 @@ def record_epoch(training):
     return through_a_file(record)
 
 
+def fine_tune(training):
+    training.start_from(training.backbone.state_dict())
+    curves = [training.run_epoch() for _ in range(2)]
+    tensors = {k: v for k, v in training.state_dict()["model"].items() if torch.is_tensor(v)}
+    return curves, tensors
+
+
 def main(rank, folder):
     distributed.init_process_group(
         "gloo", (folder / "store").as_uri(), timedelta(seconds=120), world_size=2, rank=rank
@@ -55,6 +73,9 @@ def main(rank, folder):
     with float64():
         training = make_training(TRIAL, rank=rank, count=2)
         results = {"epochs": [record_epoch(training) for _ in range(2)]}
+        results["meta"] = [
+            fine_tune(make_meta_training(trial, rank=rank, count=2)) for trial in META_TRIALS
+        ]
     results["batch_norm"] = record_epoch(
         make_training({"backbone.dropout": 0.2}, rank=rank, count=2)
     )

@@ -13,16 +13,17 @@ _REFERENCE_SIZE = 112
 
 
 class Augmentation(Component, nn.Module):
-    # Each sample gets a level: 0 leaves it alone, and 1 to `levels` are equally likely.
-    levels: ClassVar[int] = 1
+    # Each sample gets a level. The first leaves it alone, and the others are equally likely.
+    level_names: ClassVar[tuple[str, ...]] = ("none", "applied")
 
     class Settings(Component.Settings):
         probability: float = Field(0.3, ge=0, le=1)
 
-    def level(self, draw: Tensor) -> Tensor:
-        """Levels from uniform draws in [0, 1)."""
-        probability = self.settings.probability
-        applied = 1 + (draw / max(probability, 1e-12) * self.levels).clamp(max=self.levels - 1)
+    def level(self, draw: Tensor, evenly: bool = False) -> Tensor:
+        """Levels from uniform draws in [0, 1). `evenly` makes the first as likely as any other."""
+        strengths = len(self.level_names) - 1
+        probability = strengths / (strengths + 1) if evenly else self.settings.probability
+        applied = 1 + (draw / max(probability, 1e-12) * strengths).clamp(max=strengths - 1)
         return torch.where(draw < probability, applied.long(), 0)
 
     def forward(self, images: Tensor, level: Tensor, position: Tensor) -> Tensor:
@@ -65,7 +66,7 @@ class Blur(Augmentation):
 
     name = "blur"
     kernel_sizes = (3, 7, 11, 15)
-    levels = len(kernel_sizes)
+    level_names = ("none", *map(str, kernel_sizes))
     matrices: Tensor
 
     def __init__(self, settings: Augmentation.Settings, context: Context) -> None:
@@ -89,7 +90,7 @@ class Occlusion(Augmentation):
 
     name = "occlusion"
     block_sizes = (5, 11, 17, 23, 29)
-    levels = len(block_sizes)
+    level_names = ("none", *map(str, block_sizes))
     sides: Tensor
 
     def __init__(self, settings: Augmentation.Settings, context: Context) -> None:

@@ -1,10 +1,12 @@
 """An indexed set of labelled face images. It holds no pixels, so it is cheap to send to workers."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.protocols.labels import Labels
@@ -24,6 +26,9 @@ class ImageSet:
     hashes: NDArray[np.uint64]
     labels: Labels
     synthetic: bool = False
+    # Further labels per image, with NaN where there is none: yaw in degrees, and named classes.
+    yaw: NDArray[np.floating] | None = None
+    columns: Mapping[str, pd.Categorical] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -38,6 +43,8 @@ class ImageSet:
             self.hashes[indices],
             self.labels.take(indices),
             self.synthetic,
+            None if self.yaw is None else self.yaw[indices],
+            {name: column[indices] for name, column in self.columns.items()},
         )
 
     def of_identities(self, identities: NDArray[np.intp]) -> "ImageSet":

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from analysis.errors import InputError
 from analysis.protocols.all_pairs import AllPairs
@@ -53,4 +54,8 @@ def open_synthetic(settings: synthetic.SyntheticSettings, population: str) -> Im
     content = digest(synthetic.REVISION, settings.model_dump(exclude_none=True), population)
     rows = np.arange(len(faces.identity))
     hashes = np.uint64(int(content, 16)) ^ rows.astype(np.uint64)
-    return ImageSet(faces, rows, hashes, labels, synthetic=True)
+    columns = {
+        name: pd.Categorical.from_codes(marked.astype(np.int8), ["no", "yes"])
+        for name, marked in (("blurred", faces.blurred), ("occluded", faces.occluded))
+    }
+    return ImageSet(faces, rows, hashes, labels, synthetic=True, yaw=faces.yaw, columns=columns)

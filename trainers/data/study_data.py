@@ -6,6 +6,7 @@ from functools import cached_property
 
 from analysis.protocols.base import SCORING_REVISION, Protocol
 from trainers.data.image_set import ImageSet
+from trainers.data.variations import UNLABELLED, class_labels, labelled_variations
 from trainers.identifiers import digest
 
 
@@ -36,3 +37,29 @@ class StudyData:
     def synthetic(self) -> bool:
         """Whether any of it is drawn rather than real."""
         return self.train.synthetic or any(s.images.synthetic for s in self.evaluation.values())
+
+    @cached_property
+    def variations(self) -> dict[str, tuple[str, ...]]:
+        """The class names of each variation that the training images have labels for."""
+        return labelled_variations(self.train)
+
+    def meta_labels(self, variation: str) -> int:
+        """How many images of the meta set have one of the variation's classes."""
+        if self.meta is None:
+            return 0
+        return int(
+            (class_labels(self.meta, variation, self.variations[variation]) != UNLABELLED).sum()
+        )
+
+    def meta_fingerprint(self, variations: tuple[str, ...]) -> str:
+        """Identifies the meta set, and the labels of these variations in it and in training."""
+        labels = [self._label_ids[name] for name in variations if name in self.variations]
+        return digest(None if self.meta is None else self.meta.pixels_id, labels)
+
+    @cached_property
+    def _label_ids(self) -> dict[str, str]:
+        sets = [self.train] if self.meta is None else [self.train, self.meta]
+        return {
+            name: digest(*(class_labels(s, name, classes).astype("<i8").tobytes() for s in sets))
+            for name, classes in self.variations.items()
+        }

@@ -19,6 +19,13 @@ class Head(LossComponent):
         """
         raise NotImplementedError
 
+    def additive_margin(self) -> Tensor | None:
+        """The head's margin, if all it does is subtract that from the target cosine."""
+        return None
+
+    def start_from(self, class_means: Tensor) -> None:
+        """Take on a trained backbone's unit mean embedding of each identity, [C, D]."""
+
 
 class MarginHead(Head):
     """Cross-entropy on scaled cosines to class centres, with the target cosine lowered."""
@@ -33,6 +40,10 @@ class MarginHead(Head):
         super().__init__(settings, context)
         shape = (len(context.identity_sizes), context.embedding_size)
         self.centres = nn.Parameter(0.01 * torch.randn(shape))
+
+    @torch.no_grad()
+    def start_from(self, class_means: Tensor) -> None:
+        self.centres.copy_(class_means)
 
     def lower(self, cosine: Tensor, features: Tensor) -> Tensor:
         """The target cosines [B] after the head's margin."""

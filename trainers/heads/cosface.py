@@ -17,3 +17,6 @@ class CosFace(MarginHead):
 
     def lower(self, cosine: Tensor, features: Tensor) -> Tensor:
         return cosine - self.margin
+
+    def additive_margin(self) -> Tensor:
+        return self.margin

@@ -1,0 +1,151 @@
+"""What a MvCoM step costs, beside a plain step and beside a double-backward version.
+
+    python -m benchmarks.meta_step                      # IResNet50 on a GPU, IResNet18 on a CPU
+    python -m benchmarks.meta_step --backbone tiny --image-size 32 --batch-size 128
+
+Every row runs the product's own step on the same batch: mining, classifiers and real update
+included. The double-backward row differs only in how the margins' gradient is computed.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from search_spaces.study import load_study
+from trainers.loop import Training
+from trainers.meta.base import Step
+from trainers.meta.look_ahead import LookAhead
+from trainers.meta.mvcom import MvCoM
+from trainers.worker import Worker
+
+
+class DoubleBackward(LookAhead):
+    """The textbook way: keep the pseudo-update's graph, and differentiate through it."""
+
+    def __init__(self, step: Step, margin: Tensor, inner_lr: float, neck_only: bool) -> None:
+        self._step, self._margin = step, margin.detach().requires_grad_()
+        weights = {name: p for name, p in step.network.named_parameters() if p.requires_grad}
+        loss = step.objective(step.features, step.batch, self._margin)["loss"]
+        gradient = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
+        self._ahead = {
+            n: w - inner_lr * g for (n, w), g in zip(weights.items(), gradient, strict=True)
+        }
+
+    def direction(self, inputs: Tensor, meta_loss: Callable[[Tensor], Tensor]) -> Any:
+        with self._step.network.evaluating():
+            return meta_loss(functional_call(self._step.network, self._ahead, (inputs,)).float())
+
+    def margin_gradient(self, direction: Any) -> Tensor:
+        return torch.autograd.grad(direction, self._margin, retain_graph=True)[0]
+
+
+def rows(batch_size: int) -> dict[str, dict[str, Any] | None]:
+    one = {"variations": ["group"], "pool": 1}
+    return {
+        "plain step": None,
+        "1 variation, pool 1: double backward": one,
+        "1 variation, pool 1: one JVP": one,
+        "4 variations (the default)": {},
+        "4 variations, raw and unclipped: one JVP": {"scaling": "raw", "clip": None},
+        "4 variations, layers: neck": {"layers": "neck"},
+        "4 variations, neck and batch_size / 8": {"layers": "neck", "batch_size": batch_size // 8},
+        "4 variations, every: 16": {"every": 16},
+    }
+
+
+def make_training(options: argparse.Namespace, meta: dict[str, Any] | None) -> Training:
+    trial = {
+        "backbone": options.backbone,
+        "image_size": options.image_size,
+        "batch_size": options.batch_size,
+        "augment": ["flip", "blur", "occlusion"],
+        "head": {"name": "cosface", "scale": 16, "margin": 0.2},
+        "meta": None if meta is None else {"name": "mvcom", "warmup": 0, **meta},
+    }
+    data = {"train": {"format": "synthetic", "identities": 400}, "meta": 0.3}
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "study.yaml")).write_text(json.dumps({"data": data, "trial": trial}))
+        study = load_study(path)
+    return Training(study.cells[0].recipe({}, 0), study.data, Worker(torch.device(options.device)))
+
+
+def stepper(training: Training) -> Callable[[], object]:
+    """Takes the next step each time that it is called."""
+    batches, numbers = training.begin_epoch(range(1000)), itertools.count()
+    images, batch = next(batches)
+    return lambda: training.update(training.forward(next(numbers), images, batch, 0.01))
+
+
+def seconds(work: Callable[[], object], steps: int, device: str) -> float:
+    start = time.perf_counter()
+    for _ in range(steps):
+        work()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / steps
+
+
+def peak_megabytes(work: Callable[[], object], device: str) -> float:
+    """The most memory that tensors take during a step, beyond what they took before it."""
+    if device == "cuda":
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    assert profile.kineto_results is not None
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events)) / 1e6
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda" if on_gpu else "cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--backbone", default="iresnet50" if on_gpu else "iresnet18")
+    parser.add_argument("--image-size", type=int, default=112 if on_gpu else 32)
+    parser.add_argument("--batch-size", type=int, default=256 if on_gpu else 32)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--rows", type=int, help="run only the first ROWS")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.backends.cudnn.benchmark = True
+
+    steps, memory = {}, {}
+    for name, meta in list(rows(options.batch_size).items())[: options.rows]:
+        training = make_training(options, meta)
+        if "double backward" in name:
+            assert isinstance(training.meta, MvCoM)
+            training.meta.look_ahead = DoubleBackward
+        every, step = (meta or {}).get("every", 1), stepper(training)
+        seconds(step, every, options.device)
+        memory[name] = peak_megabytes(step, options.device)
+        steps[name] = (step, every)
+    # The rows take turns, so that a busy spell on the machine slows them all.
+    rounds = [
+        {name: seconds(step, every, options.device) for name, (step, every) in steps.items()}
+        for _ in range(options.repeats)
+    ]
+    print(f"{options.backbone}, {options.image_size} pixels, batch {options.batch_size}, ", end="")
+    print(f"{training.worker.describe()}; median of {options.repeats}")
+    print(f"{'':44}{'ms':>8}{'x plain':>9}{'peak MB':>9}")
+    for name in steps:
+        ratio = statistics.median(times[name] / times["plain step"] for times in rounds)
+        milliseconds = 1000 * statistics.median(times[name] for times in rounds)
+        print(f"{name:44}{milliseconds:8.0f}{ratio:9.2f}{memory[name]:9.0f}")
+
+
+if __name__ == "__main__":
+    main()

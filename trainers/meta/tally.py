@@ -1,0 +1,36 @@
+"""Sums up an epoch of meta steps on the device, and reads it out once."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from analysis.residuals import RESIDUAL, SHARE, class_curve
+
+
+class Tally:
+    def __init__(self, classes: Mapping[str, Sequence[str]]) -> None:
+        self._classes = classes
+        self._scalars: dict[str, list[Tensor]] = defaultdict(list)
+        # Per variation: the sum of residuals and the count of samples, as [2, classes].
+        self._by_class: dict[str, Any] = defaultdict(int)
+
+    def add(self, curve: str, value: Tensor) -> None:
+        self._scalars[curve].append(value)
+
+    def add_residuals(self, variation: str, labels: Tensor, residuals: Tensor) -> None:
+        classes = torch.arange(len(self._classes[variation]), device=labels.device)
+        members = (labels[:, None] == classes).to(residuals.dtype)
+        self._by_class[variation] += torch.stack([residuals @ members, members.sum(0)])
+
+    def curves(self) -> dict[str, float]:
+        curves = {key: torch.stack(values).mean().item() for key, values in self._scalars.items()}
+        for variation, table in self._by_class.items():
+            sums, counts = table.tolist()
+            for name, total, count in zip(self._classes[variation], sums, counts, strict=True):
+                if count:
+                    curves[class_curve(RESIDUAL, variation, name)] = total / count
+                    curves[class_curve(SHARE, variation, name)] = count / sum(counts)
+        return curves

@@ -1,0 +1,38 @@
+"""A backbone as training runs it: in the worker's precision, with dropout that can be replayed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
+
+from trainers.backbones.base import Backbone
+from trainers.worker import Worker
+
+
+class Network(nn.Module):
+    def __init__(self, backbone: Backbone, worker: Worker) -> None:
+        super().__init__()
+        self.backbone, self.worker = backbone, worker
+        # Set once a step. Every pass of that step then drops the same units.
+        self.dropout_seed = 0
+
+    def trunk(self, images: Tensor) -> Tensor:
+        self.worker.seed(self.dropout_seed)
+        with self.worker.autocast():
+            return self.backbone.trunk(images)
+
+    def neck(self, feature_map: Tensor) -> Tensor:
+        self.worker.seed(self.dropout_seed + 1)
+        with self.worker.autocast():
+            return self.backbone.neck(feature_map)
+
+    def forward(self, inputs: Tensor, neck_only: bool = False) -> Tensor:
+        return self.neck(inputs if neck_only else self.trunk(inputs))
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        self.eval()
+        try:
+            yield
+        finally:
+            self.train()

@@ -1,0 +1,52 @@
+"""A user's own starting weights: an arcface_torch `model.pt` or checkpoint, or one of ours."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from analysis.errors import InputError, name_some
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        # `weights_only`, so that the file cannot run code.
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    # torch raises many types for a damaged file.
+    except Exception as error:
+        raise InputError(f"{path} is not a PyTorch file that holds only tensors") from error
+    if isinstance(stored, Mapping):
+        stored = stored.get("state_dict_backbone", stored)
+    if not isinstance(stored, Mapping) or not all(isinstance(v, Tensor) for v in stored.values()):
+        raise InputError(f"{path} does not hold a backbone's state dict")
+    return {str(name).removeprefix("module."): tensor for name, tensor in stored.items()}
+
+
+def summarise_weights(path: Path) -> tuple[str, dict[str, torch.Size]]:
+    """A fingerprint of the tensors, whatever file they are saved in, and their shapes."""
+    stat = path.stat() if path.exists() else None
+    return _summarise(path, stat and (stat.st_mtime_ns, stat.st_size))
+
+
+def mismatch(found: Mapping[str, torch.Size], expected: Mapping[str, Tensor]) -> str | None:
+    if missing := [name for name in expected if name not in found]:
+        return f"it lacks {name_some(missing, 2)}"
+    if extra := [name for name in found if name not in expected]:
+        return f"it also has {name_some(extra, 2)}"
+    for name, tensor in expected.items():
+        if found[name] != tensor.shape:
+            return f"its {name} is {list(found[name])}, not {list(tensor.shape)}"
+    return None
+
+
+@lru_cache(maxsize=32)
+def _summarise(path: Path, version: object) -> tuple[str, dict[str, torch.Size]]:
+    weights, hasher = read_weights(path), hashlib.sha256()
+    for name in sorted(weights):
+        hasher.update(name.encode() + weights[name].detach().double().numpy().tobytes())
+    return hasher.hexdigest()[:16], {name: tensor.shape for name, tensor in weights.items()}
