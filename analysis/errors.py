@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Something the user supplied is wrong. Commands print the message and exit with status 2."""
 
 
+class StorageError(OSError):
+    """A sweep cannot store its work. Commands print the message and exit with status 1."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence offering the nearest valid name, or all of them when none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in valid}
@@ -26,4 +30,4 @@ def name_some(names: Sequence[str], limit: int = 5) -> str:
 
 def without_credentials(text: str) -> str:
     """The text with the user name and password of any URI in it removed."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(?<=://)(?!/)\S*@", "", text)

@@ -94,7 +94,10 @@ def read_results(uri: str, experiment: str | None) -> pd.DataFrame:
                 continue
             for dataset, shared in cell["datasets"].items():
                 groups = tables["study"]["groups"][dataset]
-                measures = _measures(run, dataset, shared["target_fmr"], groups)
+                measures = None
+                # A run that failed or is training has the start of a curve, but no result.
+                if dataset in trial["scored"]:
+                    measures = _measures(run, dataset, shared["target_fmr"], groups)
                 if row := trial_row(trial["columns"], dataset, shared, measures):
                     rows.append(
                         row | {"cell": cell["name"], "role": role, "run_id": run.info.run_id}
@@ -127,12 +130,9 @@ def _fetch_runs(uri: str, name: str | None) -> list["Run"]:
         raise InputError(f"Cannot read MLflow at {shown}: {reason}") from error
 
 
-def _measures(run: "Run", dataset: str, fmr: float, groups: list[str]) -> dict[str, Any] | None:
+def _measures(run: "Run", dataset: str, fmr: float, groups: list[str]) -> dict[str, Any]:
     columns = [*MEASURE_COLUMNS, *(group_column(m, g) for g in groups for m in GROUP_MEASURES)]
     values = {c: run.data.metrics.get(metric_key(dataset, c, fmr), math.nan) for c in columns}
-    # A run that failed has the start of a TMR curve, but no threshold.
-    if math.isnan(values["threshold"]):
-        return None
     return {column: value for column, value in values.items() if not math.isnan(value)}
 
 

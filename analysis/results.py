@@ -45,7 +45,7 @@ def trial_row(
     """A trial's row for a data set, or None while it has neither measures nor an `error`."""
     if measures is None and trial["error"] is None:
         return None
-    outcome = {"status": "failed"} if measures is None else {"status": "finished", "error": None}
+    outcome = {"status": "failed"} if measures is None else {"error": None}
     where = {"dataset": dataset, "postprocess": "none"}
     return {**trial, **where, **outcome, **shared, **(measures or {})}
 

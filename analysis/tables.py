@@ -20,7 +20,7 @@ TEXT_COLUMNS = frozenset(
     {"baseline", "cell", "config", "dataset", "error", "group", "id", "identity", "label"}
     | {"method", "model", "name", "path", "postprocess", "run_id", "trial"}
 )
-_GAPS = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "#n/a", "n/a", "na", "nan", "null", "\\n")
+GAPS = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "#n/a", "n/a", "na", "nan", "null", "\\n")
 _SAMPLE_ROWS = 200
 # A spreadsheet runs such a cell as a formula, unless an apostrophe comes first.
 _FORMULA = r"['\s]*[=+\-@]"
@@ -192,7 +192,7 @@ def _typed(cells: pd.DataFrame, text: Collection[str], numeric: Collection[str])
 
 
 def _filled(values: pd.Series) -> pd.Series:
-    values = values[~values.str.lower().isin(_GAPS)].str.replace("\N{MINUS SIGN}", "-")
+    values = values[~values.str.lower().isin(GAPS)].str.replace("\N{MINUS SIGN}", "-")
     return values.str.replace("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " ", regex=True)
 
 

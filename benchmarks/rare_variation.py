@@ -2,8 +2,9 @@
 
     python -m benchmarks.rare_variation [--output DIR] [--set KEY=VALUE]...
 
-Runs or resumes examples/rare_variation.yaml. A class's error is the FNMR, at the study's one
-threshold, of the test set's mated pairs that have a covered face (rare) or none (common).
+Runs or resumes examples/rare_variation.yaml, with two more cells: ten times larger residuals, and
+an oracle that gives covered faces 0.3 more margin. A class's error is the FNMR, at the study's
+one threshold, of the test set's mated pairs that have a covered face (rare) or none (common).
 """
 
 import argparse
@@ -23,6 +24,11 @@ from orchestrator.store.trial_folder import TrialFolder, embeddings_name
 from search_spaces.study import load_study
 
 STUDY = Path(__file__).parents[1] / "examples/rare_variation.yaml"
+MORE_VARIANTS = [
+    "variants.Larger residuals={meta.lr: 0.3, meta.max_residual: 0.3}",
+    "variants.Oracle={meta: {name: 'benchmarks.rare_oracle:Oracle', variations: [occluded], "
+    "max_residual: 0.3}}",
+]
 
 
 def measure(outcome: Outcome, trial: Trial) -> dict[str, float | str]:
@@ -56,7 +62,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], dest="overrides")
     options = parser.parse_args()
     show_log()
-    outcome = run_study(load_study(STUDY, options.overrides, options.output))
+    outcome = run_study(load_study(STUDY, MORE_VARIANTS + options.overrides, options.output))
     table = pd.DataFrame(measure(outcome, trial) for trial in outcome.plan.trials())
     table = table.set_index(["cell", "seed"])
     print("\nSynthetic faces. Means over seeds:")
@@ -65,7 +71,8 @@ def main() -> None:
     for cell in [name for name in outcome.plan.cells if name not in controls]:
         own = table.loc[cell]
         gap = own["residual rare"] - own["residual common"]
-        print(f"{cell}: residual, rare minus common: {with_interval(gap)}")
+        if gap.any():
+            print(f"{cell}: residual, rare minus common: {with_interval(gap)}")
         for control in controls:
             change = own["FNMR rare"] - table.loc[control]["FNMR rare"]
             print(f"{cell}: rare FNMR minus that of {control}: {with_interval(change)}")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.fronts import study_front
 from analysis.report.front import save_fronts
-from analysis.tables import read_table
+from orchestrator.store.files import stored_results
 
 
 class Study:
@@ -31,13 +31,13 @@ class Study:
     def output(self) -> str:
         return self._study.output
 
-    def run(self) -> pd.DataFrame:
+    def run(self, *, retry_failed: bool = False) -> pd.DataFrame:
         """Run or resume the study, and return its results table."""
         from orchestrator.console import show_log
         from orchestrator.driver import run_study
 
         show_log()
-        outcome = run_study(self._study)
+        outcome = run_study(self._study, retry_failed=retry_failed)
         if outcome.interrupted:
             raise KeyboardInterrupt
         return outcome.results
@@ -45,7 +45,7 @@ class Study:
 
 def read_results(output: str | Path) -> pd.DataFrame:
     """The results table in a study's output folder."""
-    return read_table(Path(output).expanduser() / "results.parquet")
+    return stored_results(str(output))
 
 
 def draw_front(

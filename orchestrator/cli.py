@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from analysis.errors import InputError, without_credentials
+from analysis.errors import InputError, StorageError, without_credentials
 
 BAD_INPUT = 2
 
@@ -30,11 +30,18 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()
-def sweep(file: StudyFile, overrides: Overrides = None, output: Output = None) -> None:
+def sweep(
+    file: StudyFile,
+    overrides: Overrides = None,
+    output: Output = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Start failed trials again.")
+    ] = False,
+) -> None:
     """Run or resume a study."""
     from orchestrator.commands import sweep
 
-    raise typer.Exit(sweep.run(file, overrides or (), output))
+    raise typer.Exit(sweep.run(file, overrides or (), output, retry_failed))
 
 
 @app.command()
@@ -48,6 +55,14 @@ def plan(
     # Notices must not end up inside the JSON.
     console.stderr = as_json
     plan.run(file, overrides or (), output, as_json)
+
+
+@app.command()
+def status(output: Annotated[str, typer.Argument(help="A study's output folder or URI.")]) -> None:
+    """Show a study's progress, its failures and its front so far."""
+    from orchestrator.commands import status
+
+    status.run(output)
 
 
 @app.command()
@@ -108,6 +123,6 @@ def main(command: Callable[[], object] = app) -> None:
     show_log()
     try:
         command()
-    except InputError as error:
+    except (InputError, StorageError) as error:
         print(f"Error: {without_credentials(str(error))}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else 1)

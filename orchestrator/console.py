@@ -1,6 +1,7 @@
 """Where commands print. Users' text is never read as markup."""
 
 import logging
+import math
 
 from rich.console import Console
 from rich.table import Table
@@ -36,3 +37,14 @@ def print_table(headers: list[str], rows: list[list[str]], text_columns: int = 1
     if not console.is_terminal:
         console.width = _WIDTH_IN_LOGS
     console.print(table, soft_wrap=False)
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("TB", 1e12), ("GB", 1e9)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count / 1e6:.1f} MB"
+
+
+def format_hours(hours: float) -> str:
+    return f"{hours:,.1f} hours" if hours >= 1 else f"{math.ceil(60 * hours)} minute(s)"

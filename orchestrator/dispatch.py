@@ -2,20 +2,39 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
+from orchestrator import disk, time_cap
+from orchestrator.console import format_bytes
 from orchestrator.job import Job
-from orchestrator.plan import Trial
+from orchestrator.plan import CellPlan, Trial
 from orchestrator.progress import Progress
 from orchestrator.schedule import Schedule
 from orchestrator.search import propose
+from orchestrator.status_file import write_status
 from orchestrator.store.records import Proposal
 from orchestrator.store.trial_folder import Failure
 from orchestrator.tracking.tracker import Tracker
 
-_SECONDS_BETWEEN_LOOKS = 1.0
-
 log = logging.getLogger("fairsweep")
+
+
+class _Chore:
+    """Work that is repeated at most so often, and never takes over a twentieth of the time."""
+
+    def __init__(self, work: Callable[[], None], seconds: float) -> None:
+        self._work, self._seconds, self._due = work, seconds, 0.0
+
+    def run_if_due(self) -> None:
+        if (started := time.monotonic()) < self._due:
+            return
+        try:
+            self._work()
+        # The next round tries again, and a job reports a store that stays out of reach.
+        except OSError as error:
+            log.debug(error)
+        self._due = started + max(self._seconds, 20 * (time.monotonic() - started))
 
 
 class Dispatcher:
@@ -23,22 +42,20 @@ class Dispatcher:
         self._schedule, self._records = schedule, schedule.records
         self._tracker, self._progress = tracker, progress
         self._running: dict[str, Trial] = {}
-        self._next_look = 0.0
+        self._chores = [_Chore(self._look_for_epochs, 1), _Chore(self._write_status, 3)]
+        self._warned_of_limit = False
         self._replan()
 
     def next_job(self) -> Job | None:
-        while not (ready := self._not_running(self._ready)):
+        while not (trial := self._first_idle(self._plan.ready())):
             if (entry := self._plan.next_search()) is None:
-                if ready := self._not_running(self._plan.ready_ahead()):
-                    break
-                return None
-            values = propose(self._plan, entry)
-            recipe = entry.cell.recipe(values, self._schedule.study.search_seed)
+                trial = self._first_idle(self._plan.ready_ahead())
+                break
             # The recipe may have been trained already, in which case the loop goes on.
-            self._records.add_proposal(Proposal(entry.cell.key, values, recipe.id))
-            self._replan()
-        trial = ready[0]
-        self._records.folder(trial.recipe.id).write_recipe(trial.recipe, {"name": trial.name})
+            self._extend_search(entry)
+        if trial is None:
+            return None
+        self._records.start(trial.recipe, trial.name, trial.goal if trial.role == "search" else 0)
         self._running[trial.recipe.id] = trial
         self._progress.started(trial)
         self._tracker.update(self._plan, self._running)
@@ -46,46 +63,74 @@ class Dispatcher:
 
     def job_ended(self, job: Job, failure: Failure | None) -> None:
         started = self._running.pop(job.recipe.id)
+        if failure is not None and failure.cause == "disk_full":
+            # Every other trial would fail too, and a search would take that for a result.
+            raise OSError(failure.message)
         self._records.refresh(job.recipe.id)
-        if failure is not None:
-            self._record_failure(job, failure)
-        self._replan()
+        if job.recipe.stage is not None and failure is not None:
+            self._records.refresh(job.recipe.stage.id)
         if failure is None and self._schedule.again(started).job == job:
             # Without this the job would be handed out for ever.
             message = f"the worker's files did not reach {self._records.files.describe()}"
-            self._record_failure(job, failure := Failure("error", message))
-            self._replan()
+            failure = Failure("storage", message)
+        if failure is not None:
+            self._record_failure(job, failure)
+        self._replan()
         self._progress.ended(self._schedule.again(started), failure)
+        if (
+            excess := disk.evict(self._plan, self._records, self._running)
+        ) and not self._warned_of_limit:
+            self._warned_of_limit = True
+            log.warning(
+                f"The output is {format_bytes(excess)} over its disk_limit. What is left are "
+                "models and running trials, which are never evicted."
+            )
 
     def tick(self) -> None:
-        """Look for the epochs that running jobs have finished."""
-        started = time.monotonic()
-        if started < self._next_look:
-            return
+        for chore in self._chores:
+            chore.run_if_due()
+
+    def _first_idle(self, trials: list[Trial]) -> Trial | None:
+        return next((trial for trial in trials if trial.recipe.id not in self._running), None)
+
+    def _extend_search(self, entry: CellPlan) -> None:
+        study = self._schedule.study
+        is_open = self._records.search_share(study.max_hours) is None
+        if study.max_hours and is_open and (share := time_cap.closing_share(self._plan, entry)):
+            # Recorded, or time that the final seeds did not need would open the search again.
+            self._records.close_searches(study.max_hours, share)
+            log.info(f"The searches end at {share:.0%} of their trials, to keep within max_hours.")
+        else:
+            values = propose(self._plan, entry)
+            recipe = entry.cell.recipe(values, study.search.seed)
+            self._records.add_proposal(Proposal(entry.cell.key, values, recipe.id))
+        self._replan()
+
+    def _look_for_epochs(self) -> None:
         advanced = False
         for trial_id, trial in self._running.items():
-            before = len(self._records[trial_id].epochs)
-            epochs = self._records.refresh(trial_id).epochs
-            if len(epochs) != before:
+            before = self._records[trial_id]
+            state = self._records.refresh(trial_id, weights_only=True)
+            if len(state.epochs) != len(before.epochs):
                 advanced = True
-                self._progress.advanced(trial, epochs)
+                self._progress.advanced(trial, state.epochs)
         if advanced:
             self._replan()
-        # Less often where looking is slow, as with many jobs on an object store.
-        self._next_look = started + max(_SECONDS_BETWEEN_LOOKS, 20 * (time.monotonic() - started))
 
-    def _not_running(self, trials: list[Trial]) -> list[Trial]:
-        return [trial for trial in trials if trial.recipe.id not in self._running]
+    def _write_status(self) -> None:
+        write_status(self._plan, self._running, self._records.files)
 
     def _record_failure(self, job: Job, failure: Failure) -> None:
-        try:
-            failure = replace(failure, invocation=self._schedule.invocation, time=time.time())
-            self._records.add_failure(job.recipe.id, failure)
-        except OSError as error:
-            log.warning(f"Cannot record a failure in {self._records.files.describe()}: {error}")
+        failure = replace(
+            failure,
+            invocation=self._schedule.invocation,
+            resources=self._schedule.resources,
+            epochs=len(self._records[job.recipe.id].epochs),
+            time=time.time(),
+        )
+        self._records.add_failure(job.recipe.id, failure)
 
     def _replan(self) -> None:
         self._plan = self._schedule.plan()
-        self._ready = self._plan.ready()
         self._progress.remaining(self._plan.runs_left(besides=self._running))
         self._tracker.update(self._plan, self._running)

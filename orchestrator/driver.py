@@ -2,21 +2,27 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pandas as pd
 
+from analysis.errors import StorageError, without_credentials
 from analysis.fronts import Front
+from orchestrator import disk
 from orchestrator.job import Workspace
 from orchestrator.outputs import write_outputs
 from orchestrator.plan import Plan
 from orchestrator.results import build_results
 from orchestrator.schedule import Schedule
+from orchestrator.status_file import write_status
 from orchestrator.store.files import Files
 from orchestrator.store.lock import hold_output
 from orchestrator.store.records import Records
 from orchestrator.tracking.tracker import Tracker
 from search_spaces.study import Study
+
+Runner = Callable[[Schedule, Tracker], object]
 
 log = logging.getLogger("fairsweep")
 
@@ -40,29 +46,52 @@ def run_on_ray(schedule: Schedule, tracker: Tracker) -> None:
     study = schedule.study
     workspace = Workspace(schedule.records.files, study.data, study.file.parent)
     with Progress(study) as progress:
-        run_jobs(Dispatcher(schedule, tracker, progress), workspace, study.resources)
+        run_jobs(Dispatcher(schedule, tracker, progress), workspace, study)
 
 
-def run_study(study: Study, run: Callable[[Schedule, Tracker], object] = run_on_ray) -> Outcome:
+def run_study(study: Study, run: Runner = run_on_ray, retry_failed: bool = False) -> Outcome:
     for warning in study.warnings:
         log.warning(warning)
     files = Files(study.output)
     tracker = Tracker(study, files)
     with hold_output(files):
-        schedule = Schedule(study, Records(files))
-        interrupted = False
-        if runs := schedule.plan().runs_left():
-            log.info(f"{study.name}: {len(study.cells)} cell(s), up to {runs} run(s) to do.")
-            try:
-                run(schedule, tracker)
-            except KeyboardInterrupt:
-                interrupted = True
-            except BaseException:
-                tracker.finish(schedule.plan())
-                raise
-        else:
-            log.info(f"{study.name}: nothing is left to train or score.")
-        plan = schedule.plan()
-        results = build_results(plan, tracker.finish(plan))
-        fronts = write_outputs(plan, results, files, tracker)
+        try:
+            schedule = Schedule(study, Records(files), retry_failed)
+            interrupted = _train(schedule, tracker, run)
+            return _conclude(schedule, tracker, interrupted)
+        except OSError as error:
+            raise StorageError(
+                without_credentials(
+                    f"the sweep stopped, because it cannot write to {files.describe()} or to a "
+                    f"temporary folder: {error.strerror or error}. What it had stored is safe. "
+                    "Mend that, and run the same command to go on."
+                )
+            ) from error
+
+
+def _train(schedule: Schedule, tracker: Tracker, run: Runner) -> bool:
+    """Returns whether it was interrupted."""
+    study = schedule.study
+    if not (runs := schedule.plan().runs_left()):
+        log.info(f"{study.name}: nothing is left to train or score.")
+        return False
+    log.info(f"{study.name}: {len(study.cells)} cell(s), up to {runs} run(s) to do.")
+    try:
+        run(schedule, tracker)
+    except KeyboardInterrupt:
+        return True
+    except BaseException:
+        # So that MLflow shows no run as still running.
+        with suppress(Exception):
+            tracker.finish(schedule.plan())
+        raise
+    return False
+
+
+def _conclude(schedule: Schedule, tracker: Tracker, interrupted: bool) -> Outcome:
+    plan, files = schedule.plan(), schedule.records.files
+    disk.evict(plan, schedule.records, running=())
+    write_status(plan, (), files)
+    results = build_results(plan, tracker.finish(plan))
+    fronts = write_outputs(plan, results, files, tracker)
     return Outcome(plan, files, tracker.uri, results, fronts, interrupted)

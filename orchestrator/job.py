@@ -1,5 +1,6 @@
 """One worker's job: train a recipe up to an epoch, and score it where it has not been scored."""
 
+import errno
 import io
 import time
 import traceback
@@ -23,6 +24,7 @@ from orchestrator.store.trial_folder import (
     Epoch,
     Failure,
     TrialFolder,
+    TrialState,
     checkpoint_name,
     embeddings_name,
 )
@@ -33,7 +35,7 @@ from trainers.data.split import sample_identities
 from trainers.data.study_data import EvaluationSet, StudyData
 from trainers.embed import DivergedError, block_scorer, embed
 from trainers.loop import Training
-from trainers.recipe import Recipe
+from trainers.recipe import Recipe, section
 from trainers.weights import read_weights, summarise_weights
 from trainers.worker import Worker
 
@@ -83,6 +85,11 @@ def as_failure(error: BaseException) -> Failure:
         return Failure("diverged", message)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in message:
         return Failure("out_of_memory", f"out of memory: {message}")
+    if isinstance(error, DamagedRecordError):
+        return Failure("damaged", f"{message}, so that run starts again")
+    if isinstance(error, OSError):
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return Failure("disk_full" if is_full else "storage", message)
     return Failure("error", f"{type(error).__name__}: {message}")
 
 
@@ -96,10 +103,15 @@ class _Run:
         self._validation: tuple[Embeddings, Measures] | None = None
 
     def train(self) -> None:
-        recipe, worker, state = self._job.recipe, self._worker, self.folder.state()
-        if state.has_model:
+        recipe, worker, state = (
+            self._job.recipe,
+            self._worker,
+            self.folder.with_weights(TrialState()),
+        )
+        epochs = list(state.epochs)
+        if len(epochs) >= self._job.epoch:
             return
-        training, epochs = Training(recipe, self._data, worker), list(state.epochs)
+        training = Training(recipe, self._data, worker)
         if epochs:
             training.load_state_dict(_load(self.folder, checkpoint_name(len(epochs))))
         elif recipe.stage is not None:
@@ -158,7 +170,13 @@ class _Run:
         if self._backbone is None:
             parts = Assembly(self._job.recipe.settings, self._data)
             self._backbone = parts.backbone_on(self._worker.device)
-            self._backbone.load_state_dict(_load(self.folder, MODEL))
+            if self._job.epoch == self._job.recipe.settings["epochs"]:
+                weights = _load(self.folder, MODEL)
+            else:
+                weights = section(
+                    _load(self.folder, checkpoint_name(self._job.epoch))["model"], "backbone"
+                )
+            self._backbone.load_state_dict(weights)
         embeddings = embed(self._backbone, evaluation.images, self._worker)
         return embeddings, self._measure(evaluation, embeddings)
 
@@ -168,7 +186,11 @@ class _Run:
 
 
 def _load(folder: TrialFolder, name: str) -> dict[str, Any]:
-    return torch.load(io.BytesIO(folder.read(name)), map_location="cpu", weights_only=True)
+    try:
+        return torch.load(io.BytesIO(folder.read(name)), map_location="cpu", weights_only=True)
+    except DamagedRecordError:
+        folder.forget(name)
+        raise
 
 
 def _to_bytes(save: Callable[[io.BytesIO, Any], object], value: Any) -> bytes:

@@ -31,7 +31,8 @@ def write_outputs(
         for name in ("pareto.png", "pareto.pdf"):
             save_fronts(fronts, folder / name)
         if len(residuals := _residuals(plan)):
-            save_residuals(residuals, [folder / n for n in RESIDUAL_FIGURES], study.data.synthetic)
+            paths = [folder / name for name in RESIDUAL_FIGURES]
+            save_residuals(residuals, list(plan.cells), paths, study.data.synthetic)
         else:
             for name in RESIDUAL_FIGURES:
                 files.delete(name)

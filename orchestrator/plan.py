@@ -26,9 +26,13 @@ class Trial:
     values: Values
     recipe: Recipe
     state: TrialState
-    # By data set, for the fully trained model.
+    # The epoch that it is to reach: its last, or a rung of early stopping.
+    goal: int
+    # By data set, for the fully trained model only.
     measures: dict[str, Measures]
-    # Exactly one of these is set, unless the trial is finished.
+    # On validation at its rung. These are never compared with final measures.
+    early: Measures | None
+    # Exactly one of these is set, unless the trial has reached its goal.
     job: Job | None
     failure: Failure | None
     # The pre-training that it starts from.
@@ -41,8 +45,10 @@ class Trial:
         return f"{self.cell} {'search' if self.role == 'search' else 'seed'} {self.number}"
 
     @property
-    def status(self) -> Literal["pending", "failed", "finished"]:
-        return "pending" if self.job else "failed" if self.failure else "finished"
+    def status(self) -> Literal["pending", "failed", "stopped", "finished"]:
+        if self.job or self.failure:
+            return "pending" if self.job else "failed"
+        return "finished" if self.early is None else "stopped"
 
     @property
     def blocker(self) -> "Trial | None":
@@ -58,6 +64,8 @@ class Trial:
 class CellPlan:
     cell: Cell
     search: list[Trial]
+    # The cell's search trials, less any that `max_hours` has cut.
+    budget: int
     # The configuration for the final seeds. None while it is unknown, or if the search failed.
     selected: Values | None = None
     finals: list[Trial] = field(default_factory=list)
@@ -68,7 +76,7 @@ class CellPlan:
 
     @property
     def unproposed(self) -> int:
-        return self.cell.budget - len(self.search)
+        return self.budget - len(self.search)
 
     @property
     def trials(self) -> list[Trial]:
@@ -129,7 +137,7 @@ class Plan:
     def next_search(self) -> CellPlan | None:
         """The cell that proposes next. Cells take turns, so all searches advance evenly."""
         open_cells = [cell for cell in self.cells.values() if cell.can_propose]
-        return min(open_cells, key=lambda cell: len(cell.search) / cell.cell.budget, default=None)
+        return min(open_cells, key=lambda cell: len(cell.search) / cell.budget, default=None)
 
     def ready_ahead(self) -> list[Trial]:
         """Stages that nothing waits for yet. They fill workers that would otherwise be idle."""
@@ -164,11 +172,3 @@ class Plan:
             for entry in self.cells.values()
         )
         return unknown + sum(trial not in besides for trial in self.pending())
-
-    def epochs_left(self) -> int:
-        known = sum(
-            t.recipe.settings["epochs"] - len(t.state.epochs) for t in self.pending().values()
-        )
-        return known + sum(
-            self.unplanned_runs(entry) * entry.cell.most_epochs for entry in self.cells.values()
-        )

@@ -10,6 +10,7 @@ from rich import progress as bars
 from analysis.metrics import METRICS
 from orchestrator.console import console
 from orchestrator.plan import Trial
+from orchestrator.results import shown_measures
 from orchestrator.store.trial_folder import Epoch, Failure
 from search_spaces.distributions import describe_values
 from search_spaces.study import Study
@@ -60,7 +61,7 @@ class Progress:
         )
         self._last_line[trial.recipe.id] = time.monotonic()
         if not console.is_interactive:
-            verb = "scoring" if trial.state.has_model else f"resumed after epoch {done}"
+            verb = "scoring" if done >= trial.goal else f"resumed after epoch {done}"
             log.info(f"{_clock()} {trial.name}: {verb if done else 'started'}{_values(trial)}")
 
     def advanced(self, trial: Trial, epochs: Sequence[Epoch]) -> None:
@@ -91,8 +92,12 @@ class Progress:
         if trial.role == "pretrain":
             return "done"
         dataset = next(iter(self._study.data.evaluation))
-        values = {name: trial.value(name, dataset) for name in self._study.objectives}
-        return f"{dataset} " + ", ".join(
+        values = {
+            name: shown_measures(trial).get(dataset, {}).get(name)
+            for name in self._study.objectives
+        }
+        rung = "" if trial.early is None else f"paused after epoch {trial.goal}, "
+        return f"{rung}{dataset} " + ", ".join(
             f"{METRICS[name].short} {'undefined' if value is None else format(value, '.3f')}"
             for name, value in values.items()
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from analysis.metrics import Measures
 from analysis.results import VALIDATION, results_table, trial_row
 from orchestrator.plan import Plan, Trial
 from search_spaces.cell import Cell
@@ -18,7 +19,9 @@ def build_results(plan: Plan, run_ids: Mapping[str, str]) -> pd.DataFrame:
         for trial in entry.trials:
             place = {"cell": trial.cell, "role": trial.role, "run_id": run_ids.get(trial.recipe.id)}
             for name, shared in datasets.items():
-                if row := trial_row(trial_columns(trial), name, shared, trial.measures.get(name)):
+                if row := trial_row(
+                    trial_columns(trial), name, shared, shown_measures(trial).get(name)
+                ):
                     rows.append(row | place)
                     settings.append(plain_settings(trial.recipe.settings))
     return results_table(rows, settings)
@@ -38,11 +41,17 @@ def cell_columns(plan: Plan, cell: Cell) -> dict[str, dict[str, Any]]:
     }
 
 
+def shown_measures(trial: Trial) -> dict[str, Measures]:
+    """A stopped trial shows its validation at the rung where it stopped."""
+    return trial.measures if trial.early is None else {VALIDATION: trial.early}
+
+
 def trial_columns(trial: Trial) -> dict[str, Any]:
     return {
         "trial": trial.recipe.id,
         "config": trial.recipe.config,
         "seed": trial.recipe.seed,
+        "status": "finished" if trial.early is None else "stopped",
         "epochs_trained": len(trial.state.epochs),
         "error": trial.failure.message if trial.failure else None,
     }

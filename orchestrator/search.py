@@ -21,11 +21,13 @@ from optuna.trial import FrozenTrial, TrialState
 from analysis.metrics import METRICS
 from analysis.results import VALIDATION
 from orchestrator.plan import CellPlan, Plan, Trial
+from orchestrator.ranking import promotion_order
 from search_spaces.cell import Cell, Values
 from search_spaces.distributions import Choice, Distribution, Range
 from trainers.identifiers import derive_seed, random_stream
 
 _REDRAWS = 1000
+_RECENT_TRIALS, _BEST_OLDER_TRIALS = 150, 50
 
 
 def propose(plan: Plan, entry: CellPlan) -> Values:
@@ -34,14 +36,14 @@ def propose(plan: Plan, entry: CellPlan) -> Values:
     tried = {trial.recipe.id for trial in entry.search}
 
     def is_new(values: Values) -> bool:
-        return cell.recipe(values, study.search_seed).id not in tried
+        return cell.recipe(values, study.search.seed).id not in tried
 
     if not entry.search and (own := cell.fit({})) is not None:
         return own
     # Seeded from the trial's number: a fixed seed would repeat the first points on every resume.
-    seed = derive_seed(study.search_seed, len(entry.search))
+    seed = derive_seed(study.search.seed, len(entry.search))
     sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
-    if study.sampler == "tpe":
+    if study.search.sampler == "tpe":
         at_random = min(10, max(4, cell.budget // 3))
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=at_random)
     optuna_study = rebuild(plan, entry, sampler)
@@ -51,7 +53,8 @@ def propose(plan: Plan, entry: CellPlan) -> Values:
         order = random_stream(seed).permutation(len(cell.all_points))
         return next(filter(is_new, (cell.all_points[index] for index in order)))
     optuna_study.sampler = optuna.samplers.RandomSampler(seed)
-    return next(filter(is_new, (_ask(optuna_study, cell) for _ in range(_REDRAWS))))
+    # With every digit, since a narrow range may have run out of short values.
+    return next(filter(is_new, (_ask(optuna_study, cell, short=False) for _ in range(_REDRAWS))))
 
 
 def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
@@ -68,9 +71,20 @@ def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -
         min_tmr = plan.study.tmr_floor * (entry.tmr(VALIDATION) or 0)
     distributions = {key: _optuna_distribution(value) for key, value in entry.cell.space.items()}
     optuna_study.add_trials(
-        _frozen(trial, entry.cell, distributions, objectives, min_tmr) for trial in entry.search
+        _frozen(trial, entry.cell, distributions, objectives, min_tmr)
+        for trial in _history(plan, entry)
     )
     return optuna_study
+
+
+def _history(plan: Plan, entry: CellPlan) -> list[Trial]:
+    """The latest trials and the best of the older ones, so that a proposal's cost is bounded."""
+    older, recent = entry.search[:-_RECENT_TRIALS], entry.search[-_RECENT_TRIALS:]
+    scored = [trial for trial in older if VALIDATION in trial.measures]
+    if len(older) <= _BEST_OLDER_TRIALS or not scored:
+        return older[-_BEST_OLDER_TRIALS:] + recent
+    order = promotion_order(plan.study, [trial.measures[VALIDATION] for trial in scored])
+    return [scored[index] for index in sorted(order[:_BEST_OLDER_TRIALS])] + recent
 
 
 def _frozen(
@@ -93,12 +107,16 @@ def _frozen(
         return optuna.create_trial(values=values, constraints={"tmr_floor": shortfall}, **point)
     if trial.job:
         return optuna.create_trial(state=TrialState.RUNNING, **point)
+    # A stopped trial's early values are not final ones, so it is told as pruned too.
     # TPE ignores FAIL, and would go on proposing what diverges. It also prefers a pruned trial to
     # one under the floor, unless the pruned one misses the floor by more.
-    return optuna.create_trial(state=TrialState.PRUNED, constraints={"tmr_floor": 1.0}, **point)
+    shortfall = 2.0 if trial.early is None else 2 - trial.goal / trial.recipe.settings["epochs"]
+    return optuna.create_trial(
+        state=TrialState.PRUNED, constraints={"tmr_floor": shortfall}, **point
+    )
 
 
-def _ask(optuna_study: optuna.Study, cell: Cell) -> Values:
+def _ask(optuna_study: optuna.Study, cell: Cell, short: bool = True) -> Values:
     trial = optuna_study.ask()
 
     def pick(key: str, distribution: Distribution) -> Any:
@@ -106,7 +124,8 @@ def _ask(optuna_study: optuna.Study, cell: Cell) -> Values:
             options = [_encode(option) for option in distribution.options]
             return distribution.options[options.index(trial.suggest_categorical(key, options))]
         suggest = trial.suggest_int if distribution.integer else trial.suggest_float
-        return distribution.tidy(suggest(key, **_range_arguments(distribution)))
+        value = suggest(key, **_range_arguments(distribution))
+        return distribution.tidy(value) if short or distribution.step else value
 
     return cell.draw(pick)
 

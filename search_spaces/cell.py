@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from search_spaces.distributions import Choice, Distribution, Range
-from search_spaces.layers import SLOTS, Layer, entries, stack
+from search_spaces.layers import SLOTS, Layer, entries, has_key, stack
 from search_spaces.resolution import resolve
 from trainers.assembly import make_recipe
 from trainers.data.study_data import StudyData
@@ -37,7 +37,7 @@ class Cell:
     trials: int = 0
     baseline: str | None = None
 
-    def settings(self, values: Values) -> dict[str, Any]:
+    def settings(self, values: Values, with_inert: bool = False) -> dict[str, Any]:
         # Sorted, so that `head.margin` wins over a margin within a choice of `head`.
         searched = {
             dotted: given
@@ -45,7 +45,9 @@ class Cell:
             for dotted, given in entries(key, values[key], self.space[key].place)
             if dotted == key or dotted not in self.pinned
         }
-        return resolve(stack(self.layer, searched, keep=self.pinned), self.data, self.folder)
+        return resolve(
+            stack(self.layer, searched, keep=self.pinned), self.data, self.folder, with_inert
+        )
 
     def recipe(self, values: Values, seed: int) -> Recipe:
         return make_recipe(self.settings(values), seed, self.data)
@@ -57,26 +59,26 @@ class Cell:
         return any(stage != stages[0] for stage in stages)
 
     @cached_property
-    def most_epochs(self) -> int:
-        """The most that one more run can cost, with its pre-training if that is not shared."""
-        return max(
-            settings["epochs"] + self.searches_stage * settings.get("pretrain.epochs", 0)
-            for settings in map(self.settings, self.corners())
-        )
+    def longest_settings(self) -> dict[str, Any]:
+        """The settings with the most epochs, which stand for a run that is still unknown."""
+        candidates = [self.settings(corner) for corner in self.corners()]
+        return max(candidates, key=lambda s: s["epochs"] + s.get("pretrain.epochs", 0))
 
     @cached_property
     def key(self) -> str:
         """Identifies the cell's search under any name."""
-        return digest(self.recipe({}, 0).config, sorted(self.space))
+        return digest(self.recipe({}, 0).config, {key: str(d) for key, d in self.space.items()})
 
     def draw(self, pick: Callable[[str, Distribution], Any]) -> Values:
         """Pick a value for each key that exists, given the values picked so far."""
         values: dict[str, Any] = {}
         while True:
             settings = self.settings(values)
-            waiting = [key for key in self._ordered_keys if key in settings and key not in values]
+            waiting = [
+                key for key in self._ordered_keys if has_key(settings, key) and key not in values
+            ]
             if not waiting:
-                return {key: value for key, value in values.items() if key in settings}
+                return {key: value for key, value in values.items() if has_key(settings, key)}
             values[waiting[0]] = pick(waiting[0], self.space[waiting[0]])
 
     def fit(self, values: Values) -> Values | None:
@@ -88,7 +90,7 @@ class Cell:
 
         def pick(key: str, distribution: Distribution) -> Any:
             unsearched = self.settings(picked)
-            value = values.get(key, unsearched[key])
+            value = values.get(key, unsearched.get(key))
             if isinstance(distribution, Range):
                 fitting = [value] if value in distribution else []
             elif key in values:
@@ -115,7 +117,7 @@ class Cell:
         if not 0 < math.prod(map(len, options)) <= _MAX_LISTED_POINTS:
             return None
         points = (self._restrict(point) for point in _product(self.space, options))
-        return list({digest(self.settings(point)): point for point in points}.values())
+        return list({self.recipe(point, 0).config: point for point in points}.values())
 
     @cached_property
     def budget(self) -> int:
@@ -137,7 +139,7 @@ class Cell:
 
     def _restrict(self, point: Values) -> Values:
         settings = self.settings(point)
-        return {key: value for key, value in point.items() if key in settings}
+        return {key: value for key, value in point.items() if has_key(settings, key)}
 
     @cached_property
     def _ordered_keys(self) -> list[str]:

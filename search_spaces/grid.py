@@ -17,7 +17,16 @@ from search_spaces.distributions import (
     short_key,
 )
 from search_spaces.document import Section, is_off
-from search_spaces.layers import DEFAULT_LAYER, SLOTS, Layer, entries, flatten, stack
+from search_spaces.layers import (
+    DEFAULT_LAYER,
+    SLOTS,
+    Layer,
+    entries,
+    flatten,
+    has_key,
+    stack,
+    with_stage,
+)
 from search_spaces.overrides import TrialOverrides
 from search_spaces.resolution import explain_absence
 from search_spaces.schema import Search, VariantSearch
@@ -42,7 +51,14 @@ class Grid:
 
     def __init__(self, document: Section, search: Search, overrides: TrialOverrides) -> None:
         written = _layer_of(document.get("trial"))
-        self._trial = stack(stack(DEFAULT_LAYER, written), overrides.trial)
+        self._trial = stack(stack(DEFAULT_LAYER, written), with_stage(overrides.trial))
+        # `--set pretrain=none` leaves the file's other `pretrain` keys unused, and that is meant.
+        changed = {key.partition(".")[0] for key in overrides.trial}
+        self._required = {
+            key: given
+            for key, given in self._trial.items()
+            if key in overrides.trial or key.partition(".")[0] not in changed
+        }
         self._axes = _read_axes(document.get("ablate"))
         self._space = read_distributions(_block(document, "search").get("space"))
         for key, axis in self._axes.items():
@@ -78,7 +94,7 @@ class Grid:
             for option in axis.options
             for dotted, given in entries(key, option, axis.place)
         }
-        _require_keys({**self._trial, **ablated, **self._space}, seen_anywhere)
+        _require_keys({**self._required, **ablated, **self._space}, seen_anywhere)
         return list(cells.values())
 
     def _read_variant(self, name: str, variants: Section, search: Search, extra: Layer) -> _Variant:
@@ -118,12 +134,14 @@ class Grid:
             seen = [cell.settings(corner) for corner in cell.corners()]
             existing = {key: value for settings in seen for key, value in settings.items()}
             space = {
-                key: _typed(key, distribution, existing[key])
+                key: _typed(key, distribution, existing.get(key))
                 for key, distribution in variant.space.items()
-                if key in existing and variant.trials
+                if has_key(existing, key) and variant.trials
             }
             applying = existing if space else cell.settings({})
-            factors = {key: option for key, option in factors.items() if key in applying}
+            factors = {key: option for key, option in factors.items() if has_key(applying, key)}
+            # A key without effect is not searched, but to set one is no mistake.
+            seen = [cell.settings(corner, with_inert=True) for corner in cell.corners()]
             yield replace(cell, factors=factors, space=space, trials=variant.trials), seen
 
 
@@ -155,7 +173,7 @@ def _typed(key: str, distribution: Distribution, example: Any) -> Distribution:
 def _require_keys(keys: Mapping[str, Any], settings_seen: Sequence[dict[str, Any]]) -> None:
     existing = {key for settings in settings_seen for key in settings}
     for key, source in keys.items():
-        if key not in existing and source is not DEFAULT_LAYER.get(key):
+        if not has_key(existing, key) and source is not DEFAULT_LAYER.get(key):
             reason = explain_absence(key, list(settings_seen))
             raise InputError(f"{source.place}: '{key}' exists in no cell: {reason}")
 

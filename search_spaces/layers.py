@@ -77,10 +77,18 @@ def flatten(section: Section, skip: Collection[str] = ()) -> Layer:
             if dotted in layer:
                 raise InputError(f"{given.place}: '{dotted}' is repeated ({layer[dotted].place})")
             layer[dotted] = given
-    # To write a setting of the stage in a trial or a variant is to ask for the stage.
-    for key in [key for key in layer if key.startswith(STAGE)]:
-        layer.setdefault("pretrain", Given(True, layer[key].place))
-    return layer
+    return with_stage(layer)
+
+
+def with_stage(layer: Layer) -> Layer:
+    """To write a setting of the `pretrain` stage is to ask for the stage."""
+    asking = next((given for key, given in layer.items() if key.startswith(STAGE)), None)
+    return layer if asking is None else {"pretrain": Given(True, asking.place), **layer}
+
+
+def has_key(keys: Collection[str], key: str) -> bool:
+    """Whether the key is there, itself or, as `meta.weights` is, through its entries."""
+    return key in keys or any(other.startswith(f"{key}.") for other in keys)
 
 
 def entries(key: str, value: Any, place: str) -> Iterator[tuple[str, Given]]:

@@ -23,15 +23,15 @@ class _Sizes(ComponentSettings):
     batch_size: int = Field(ge=1)
 
 
-def resolve(layer: Layer, data: StudyData, folder: Path) -> dict[str, Any]:
-    """Keys of the layer that no chosen component has are left out."""
-    settings = _resolve_trial(layer, data, "")
+def resolve(layer: Layer, data: StudyData, folder: Path, with_inert: bool) -> dict[str, Any]:
+    """Keys that no chosen component has are left out, and so are those that have no effect."""
+    settings = _resolve_trial(layer, data, "", with_inert)
     weights = layer["weights"]
     settings["weights"] = weights.value and str(local_path(weights.value, folder, weights.place))
     settings["pretrain"] = layer["pretrain"].value
     if settings["pretrain"]:
         inherited = {STAGE + key: layer[key] for key in layer if key.partition(".")[0] in INHERITED}
-        stage = _resolve_trial({**inherited, **layer}, data, STAGE)
+        stage = _resolve_trial({**inherited, **layer}, data, STAGE, with_inert)
         settings |= {
             STAGE + key: value
             for key, value in stage.items()
@@ -40,7 +40,7 @@ def resolve(layer: Layer, data: StudyData, folder: Path) -> dict[str, Any]:
     return dict(sorted(settings.items()))
 
 
-def _resolve_trial(layer: Layer, data: StudyData, stage: str) -> dict[str, Any]:
+def _resolve_trial(layer: Layer, data: StudyData, stage: str, with_inert: bool) -> dict[str, Any]:
     """The settings whose keys start with `stage`, without that prefix."""
     settings = {key: layer[stage + key].value for key in (*SLOTS, "augment")}
     if settings["sampler"] == AUTO:
@@ -58,6 +58,9 @@ def _resolve_trial(layer: Layer, data: StudyData, stage: str) -> dict[str, Any]:
                 {f".{k}": v for k, v in value.items()} if isinstance(value, dict) else {"": value}
             )
             settings |= {f"{prefix}.{field}{entry}": item for entry, item in entries.items()}
+    for name in () if with_inert else named_components(settings).values():
+        for key in list(registry.find(*name).inert_keys(settings)):
+            del settings[key]
     return settings
 
 

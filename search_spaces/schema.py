@@ -6,9 +6,11 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     NonNegativeInt,
+    PositiveFloat,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -27,6 +29,12 @@ def _known_metric(name: str) -> str:
     return name.lower()
 
 
+def _with_unit(size: Any) -> Any:
+    if size is not None and not str(size).strip()[-1:].isalpha():
+        raise ValueError(f"give a size with its unit, such as 200GB, not {size!r}")
+    return size
+
+
 def _distinct(values: list[Any]) -> list[Any]:
     for value in values:
         if values.count(value) > 1:
@@ -37,6 +45,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 _OFF_IS_NONE = BeforeValidator(lambda value: None if is_off(value) else value)
 _OFF_IS_EMPTY = BeforeValidator(lambda value: {} if is_off(value) else value)
 _OFF_IS_ZERO = BeforeValidator(lambda value: 0 if is_off(value) else value)
+_ON_IS_EMPTY = BeforeValidator(lambda value: {} if value in (True, "on", "yes") else value)
 _ONE_IS_A_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 _DISTINCT = AfterValidator(_distinct)
 
@@ -88,10 +97,19 @@ class VariantSearch(Block):
     space: Keys = {}
 
 
+class EarlyStop(Block):
+    # Where a trial pauses, as shares of its epochs, and the share of trials that go on each time.
+    rungs: Annotated[
+        list[Rate], _ONE_IS_A_LIST, _DISTINCT, AfterValidator(sorted), Field(min_length=1)
+    ] = [0.22, 0.45]
+    keep: Rate = 0.33
+
+
 class Search(VariantSearch):
     # The training seed of every search trial, and the seed of the sampler.
     seed: NonNegativeInt = 1000
     sampler: Literal["tpe", "random"] = "tpe"
+    early_stop: Annotated[EarlyStop | None, _OFF_IS_NONE, _ON_IS_EMPTY] = None
 
 
 class Resources(Block):
@@ -101,6 +119,8 @@ class Resources(Block):
     cpus: int | None = Field(default=None, ge=1)
     launcher: Literal["auto", "train", "inline"] = "auto"
     precision: Precision = "auto"
+    # For a cluster whose nodes are still to come, and whose autoscaler Ray cannot ask.
+    wait_for_nodes: bool = False
 
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
@@ -129,4 +149,6 @@ class StudyFile(Block):
     select: MetricName | None = None
     seeds: Annotated[list[NonNegativeInt], _DISTINCT, Field(min_length=1)] = [0]
     baseline: Any = None
+    max_hours: Annotated[PositiveFloat | None, _OFF_IS_NONE] = None
+    disk_limit: Annotated[ByteSize | None, BeforeValidator(_with_unit), _OFF_IS_NONE] = None
     resources: Annotated[Resources, _OFF_IS_EMPTY] = Resources()

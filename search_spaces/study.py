@@ -19,7 +19,7 @@ from search_spaces.grid import Grid
 from search_spaces.layers import DEFAULT_LAYER
 from search_spaces.overrides import apply_overrides
 from search_spaces.paths import expand, location
-from search_spaces.schema import Resources, StudyFile
+from search_spaces.schema import Resources, Search, StudyFile
 from search_spaces.validation import validate
 from trainers import registry
 from trainers.assembly import Assembly
@@ -39,8 +39,9 @@ class Study:
     tmr_floor: float
     select: str
     seeds: Sequence[int]
-    search_seed: int
-    sampler: str
+    search: Search
+    max_hours: float | None
+    disk_limit: int | None
     resources: Resources
     warnings: Sequence[str]
 
@@ -89,8 +90,9 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
         tmr_floor=file.tmr_floor,
         select=select,
         seeds=file.seeds,
-        search_seed=file.search.seed,
-        sampler=file.search.sampler,
+        search=file.search,
+        max_hours=file.max_hours,
+        disk_limit=file.disk_limit,
         resources=file.resources,
         warnings=warnings,
     )
@@ -123,6 +125,13 @@ def _check_cells(cells: Sequence[Cell], workers: int, path: str) -> list[str]:
             if settings.get("sampler.quotas") == "uniform" and settings["weighting"] == "group":
                 message = "uniform quotas with group weighting correct for imbalance twice."
                 warnings[f"Cell '{cell.name}': {message}"] = None
+            chunk, sizes = (
+                settings.get("sampler.images_per_identity", 0),
+                cell.data.train.labels.identity_sizes,
+            )
+            if short := int(((sizes > 1) & (sizes < chunk)).sum()):
+                message = f"fewer than {chunk} images, so mated batches repeat some of theirs."
+                warnings[f"{short:,} training identities have {message}"] = None
     return list(warnings)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from analysis.errors import InputError
+from analysis.errors import InputError, name_some
 from trainers import registry
 from trainers.backbones.base import Backbone
 from trainers.component import ComponentSettings, Context
@@ -81,6 +81,12 @@ class Assembly:
             return ()
         return self._classes["meta"].variations(self._settings_of("meta"))
 
+    def passes_per_step(self) -> float:
+        """The cost of a step in forward passes, of which a plain step takes three."""
+        if "meta" not in self._classes:
+            return 3
+        return 3 + self._classes["meta"].extra_passes(self._settings_of("meta"), self.context)
+
     def build(self, prefix: str) -> Any:
         """The component whose settings have this prefix, or None if it is off."""
         if prefix not in self._classes:
@@ -120,7 +126,11 @@ class Assembly:
     def _variation_problems(self) -> Iterator[str]:
         for name in self.variations:
             if name not in self.context.variations:
-                yield f"meta.variations: '{name}' has no labels. {_how_to_label(name)}"
+                labelled = name_some(sorted(self._data.variations)) or "nothing"
+                yield (
+                    f"meta.variations: '{name}' has no labels. {_how_to_label(name)}. "
+                    f"The data label {labelled}"
+                )
             elif self._data.meta is None:
                 yield (
                     f"{self._describe('meta')} needs identities that training never sees. "

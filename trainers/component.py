@@ -84,6 +84,11 @@ class Component:
         return settings
 
     @classmethod
+    def inert_keys(cls, trial: Mapping[str, Any]) -> Iterable[str]:
+        """The trial's keys that this component leaves without effect. They are not searched."""
+        return ()
+
+    @classmethod
     def problems(cls, settings: Any, context: Context) -> Iterable[str]:
         """Reasons why these settings cannot work in this run. Asked before anything starts."""
         return ()

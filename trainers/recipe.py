@@ -27,16 +27,20 @@ class Recipe:
     @cached_property
     def config(self) -> str:
         """The id without the seed."""
-        # None is left out, so that a setting whose default is None can be added to a component
-        # without changing the ids of runs that users have already stored.
-        settings = {key: value for key, value in self.settings.items() if value is not None}
-        # A path says nothing that the fingerprint in `inputs` does not.
-        settings.pop("weights", None)
-        return digest(settings, self.inputs, self.revisions)
+        return digest(hashed_settings(self.settings), self.inputs, self.revisions)
 
     @cached_property
     def id(self) -> str:
         return digest(self.config, self.seed)
+
+
+def hashed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the path of the weights, which says nothing that their fingerprint does not.
+
+    None is left out too, so that a setting whose default is None can be added to a component
+    without changing the ids of runs that users have already stored.
+    """
+    return {key: value for key, value in settings.items() if value is not None and key != "weights"}
 
 
 def section(settings: Mapping[str, Any], prefix: str) -> dict[str, Any]:

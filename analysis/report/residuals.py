@@ -18,9 +18,14 @@ from analysis.report.panel import series_styles
 _COLUMNS = 2
 
 
-def save_residuals(table: pd.DataFrame, paths: Sequence[Path], synthetic: bool) -> None:
+def save_residuals(
+    table: pd.DataFrame, cells: Sequence[str], paths: Sequence[Path], synthetic: bool
+) -> None:
     """A row per `cell`, `seed`, `variation` and `class` gives its `share` and `residual`."""
-    styles = series_styles(list(table["cell"].unique()))
+    # By their place among all `cells`, so that each has the colour that it has on the fronts.
+    styles = {
+        cell: style for cell, style in series_styles(cells).items() if cell in set(table["cell"])
+    }
     variations = table.groupby("variation", sort=False)
     columns, rows = min(_COLUMNS, len(variations)), -(-len(variations) // _COLUMNS)
     with matplotlib.style.context(["default", STYLE]):

@@ -16,7 +16,7 @@ trial:
   weighting: group
 
 search:
-  trials: 128
+  trials: 100
   sampler: random
   space:
     optimizer.lr: {low: 3e-3, high: 1, log: true}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import ray
+from ray._private import state
 
 from analysis.errors import InputError
 from search_spaces.schema import Resources
@@ -12,6 +13,7 @@ from trainers.worker import Precision
 Node = Mapping[str, float]
 # More decoding processes than this do not feed one GPU any faster.
 _MAX_DEFAULT_CPUS = 8
+_MANY_NODES = 1000
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,21 @@ def live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def make_request(resources: Resources, nodes: Sequence[Node]) -> Request:
+def possible_nodes() -> list[Node]:
+    """The nodes that the cluster's autoscaler may start, if it has one that says."""
+    config = state.state.get_cluster_config()
+    return [
+        dict(group.resources)
+        for group in (config.node_group_configs if config else ())
+        for _ in range(_MANY_NODES if group.max_count < 0 else min(group.max_count, _MANY_NODES))
+    ]
+
+
+def make_request(
+    resources: Resources, live: Sequence[Node], possible: Sequence[Node] = ()
+) -> Request:
     """Fill in the defaults from the nodes, and refuse what they can never hold."""
+    nodes = [*live, *possible]
     gpu_nodes = [node for node in nodes if node.get("GPU")]
     gpus = float(bool(gpu_nodes)) if resources.gpus is None else resources.gpus
     cpus = resources.cpus or 1
@@ -54,10 +69,12 @@ def make_request(resources: Resources, nodes: Sequence[Node]) -> Request:
     by_size = resources.workers > 1 or gpus == 1
     uses_train = by_size if resources.launcher == "auto" else resources.launcher == "train"
     request = Request(resources.workers, cpus, gpus, uses_train, resources.precision)
-    if request.workers_on(nodes) < request.workers:
-        cpu_total, gpu_total = (sum(node.get(key, 0) for node in nodes) for key in ("CPU", "GPU"))
+    fits = max(request.workers_on(live), request.workers_on(possible)) >= request.workers
+    if not fits and not resources.wait_for_nodes:
+        most = max(live, possible, key=lambda some: sum(node.get("CPU", 0) for node in some))
+        cpu_total, gpu_total = (sum(node.get(key, 0) for node in most) for key in ("CPU", "GPU"))
         raise InputError(
             f"resources: a trial needs {request}, but Ray has {cpu_total:g} CPU(s) and "
-            f"{gpu_total:g} GPU(s) on {len(nodes)} node(s)"
+            f"{gpu_total:g} GPU(s) on {len(most)} node(s){'' if most is live else ' at most'}"
         )
     return request

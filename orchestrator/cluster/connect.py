@@ -23,6 +23,7 @@ from analysis.errors import InputError
 _PRIVATE_TOKEN = secrets.token_hex(32)
 # Ray puts sockets in its folder, and their paths may not exceed 107 bytes.
 _MAX_TEMPORARY_ROOT = 20
+_API_SERVER = "RAY_API_SERVER_ADDRESS"
 
 
 def is_private() -> bool:
@@ -65,8 +66,10 @@ def _join(stack: ExitStack) -> None:
             f"RAY_ADDRESS is a job server, {address}. Start the sweep with `ray job submit`, or "
             "unset RAY_ADDRESS to run it on this machine."
         )
+    # Or Ray Train's clean-up guesses the cluster, and leaks the workers' resources if it is wrong.
+    variables = {} if _API_SERVER in os.environ else {_API_SERVER: address}
     try:
-        _initialise(stack, address=address)
+        _initialise(stack, address=address, runtime_env={"env_vars": variables})
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot join the Ray cluster at {address}: {reason}") from error
@@ -84,8 +87,7 @@ def _start_private(stack: ExitStack, needs_dashboard: bool) -> None:
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
-        # Or Ray Train's clean-up guesses the cluster, and may ask another one.
-        "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
+        _API_SERVER: f"http://127.0.0.1:{port}",
         # Workers started ahead of time lack the job's environment, and are never used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",

@@ -11,7 +11,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from torch import distributed
 
 from orchestrator.cluster.capacity import Request
-from orchestrator.cluster.worker import make_worker
+from orchestrator.cluster.worker import lost_worker, make_worker
 from orchestrator.job import Job, Workspace, as_failure, run_job
 from orchestrator.store.trial_folder import Failure
 
@@ -33,10 +33,9 @@ class _FileRendezvousConfig(TorchConfig):
         return _NoRendezvous
 
 
-def run_with_train(
-    job: Job, workspace: Workspace, request: Request, private: bool
-) -> Failure | None:
-    by_file = private or request.workers == 1
+def run_with_train(job: Job, workspace: Workspace, request: Request) -> Failure | None:
+    # A cluster on loopback is one machine, whose workers can meet through a file.
+    by_file = request.workers == 1 or ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
     # Train gets a new folder each time, or it would silently resume an earlier run.
     with tempfile.TemporaryDirectory(prefix="fairsweep-", ignore_cleanup_errors=True) as scratch:
         trainer = TorchTrainer(
@@ -84,5 +83,4 @@ def _failure_of(error: Exception) -> Failure:
     failures = [cause.args[0] for cause in causes if isinstance(cause, _JobFailedError)]
     if failures and len(failures) == len(causes):
         return failures[0]
-    reason = str(causes[0] if causes else error).strip().partition("\n")[0]
-    return Failure("lost", f"a worker was lost: {reason}")
+    return lost_worker(next((c for c in causes if not isinstance(c, _JobFailedError)), error))

@@ -6,6 +6,7 @@ dispatcher has next. Its own snapshots are never restored, because they lag behi
 
 import logging
 import tempfile
+import time
 from typing import Any, Protocol
 
 import torch
@@ -13,12 +14,13 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 
-from orchestrator.cluster.capacity import Request, live_nodes, make_request
+from orchestrator.cluster.capacity import Request, live_nodes, make_request, possible_nodes
 from orchestrator.cluster.connect import connect, environment, is_private
-from orchestrator.cluster.worker import make_worker
+from orchestrator.cluster.preflight import check_nodes
+from orchestrator.cluster.worker import lost_worker, make_worker
 from orchestrator.job import Job, Workspace, as_failure, run_job
 from orchestrator.store.trial_folder import Failure
-from search_spaces.schema import Resources
+from search_spaces.study import Study
 
 _TUNE_SETTINGS = {
     # The newer output prints a banner even when told to be silent.
@@ -31,6 +33,7 @@ _TUNE_SETTINGS = {
     # The searcher limits how many run at once, and follows the cluster as it changes.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
+_SECONDS_BETWEEN_COUNTS = 2
 
 log = logging.getLogger("fairsweep")
 
@@ -45,9 +48,9 @@ class Dispatcher(Protocol):
         """Called several times a second."""
 
 
-def run_jobs(dispatcher: Dispatcher, workspace: Workspace, resources: Resources) -> None:
+def run_jobs(dispatcher: Dispatcher, workspace: Workspace, study: Study) -> None:
     """Run until the dispatcher has no job and none is running."""
-    private = is_private()
+    private, resources = is_private(), study.resources
     may_use_train = (
         resources.launcher == "train"
         or resources.workers > 1
@@ -60,7 +63,8 @@ def run_jobs(dispatcher: Dispatcher, workspace: Workspace, resources: Resources)
     ):
         for noisy in ("ray", "ray.tune", "ray.train"):
             logging.getLogger(noisy).setLevel(logging.CRITICAL)
-        request = make_request(resources, live_nodes())
+        request = make_request(resources, live_nodes(), possible_nodes())
+        check_nodes(study, workspace.files, request)
         bridge = _Bridge(dispatcher, request)
         log.info(
             f"Running {bridge.slots()} trial(s) at a time on {'this machine' if private else 'Ray'}"
@@ -69,9 +73,7 @@ def run_jobs(dispatcher: Dispatcher, workspace: Workspace, resources: Resources)
         # Around a TorchTrainer the trial only waits, and Tune refuses a request for nothing.
         needs = {"cpu": 0.0, "memory": 1 << 20} if request.uses_train else {"cpu": request.cpus}
         needs |= {} if request.uses_train else {"gpu": request.gpus}
-        trainable = tune.with_parameters(
-            _trial, workspace=workspace, request=request, private=private
-        )
+        trainable = tune.with_parameters(_trial, workspace=workspace, request=request)
         tune.Tuner(
             tune.with_resources(trainable, needs),
             tune_config=tune.TuneConfig(
@@ -86,14 +88,12 @@ def run_jobs(dispatcher: Dispatcher, workspace: Workspace, resources: Resources)
         ).fit()
 
 
-def _trial(
-    config: dict[str, Any], workspace: Workspace, request: Request, private: bool
-) -> dict[str, Any]:
+def _trial(config: dict[str, Any], workspace: Workspace, request: Request) -> dict[str, Any]:
     job = config["job"]
     if request.uses_train:
         from orchestrator.cluster.train import run_with_train
 
-        return {"failure": run_with_train(job, workspace, request, private)}
+        return {"failure": run_with_train(job, workspace, request)}
     try:
         run_job(
             job, workspace, make_worker(request, torch.device("cuda" if request.gpus else "cpu"))
@@ -110,9 +110,22 @@ class _Bridge:
     def __init__(self, dispatcher: Dispatcher, request: Request) -> None:
         self.dispatcher, self._request = dispatcher, request
         self.jobs: dict[str, Job] = {}
+        self._slots, self._had_room, self._recount_at = 0, True, 0.0
 
     def slots(self) -> int:
-        return max(1, self._request.workers_on(live_nodes()) // self._request.workers)
+        """How many jobs to hand out. A search learns less from each if too many wait at once."""
+        if time.monotonic() >= self._recount_at:
+            self._recount_at = time.monotonic() + _SECONDS_BETWEEN_COUNTS
+            live, possible = (
+                self._request.workers_on(nodes) // self._request.workers
+                for nodes in (live_nodes(), possible_nodes())
+            )
+            if not live and self._had_room:
+                log.info(f"Waiting for nodes that can hold {self._request}.")
+            self._had_room = live > 0
+            # An autoscaler adds nodes only for jobs that wait, so ask for twice what fits now.
+            self._slots = max(1, live, min(possible, 2 * live))
+        return self._slots
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # Tune pickles its searcher and callbacks into snapshots that nothing reads.
@@ -152,8 +165,7 @@ class _Watcher(TrialProgressCallback):
         self._end(trial, trial.last_result["failure"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        reason = str(trial.get_error()).strip().rpartition("\n")[2][:300]
-        self._end(trial, Failure("lost", f"the worker was lost: {reason}"))
+        self._end(trial, lost_worker(trial.get_error()))
 
     def _end(self, trial: Trial, failure: Failure | None) -> None:
         if job := self._bridge.jobs.pop(trial.trial_id, None):

@@ -1,8 +1,9 @@
-"""Sets a Ray process up to train."""
+"""Sets a Ray process up to train, and says why one died."""
 
 import torch
 
 from orchestrator.cluster.capacity import Request
+from orchestrator.store.trial_folder import Failure
 from trainers.worker import Worker
 
 
@@ -13,3 +14,15 @@ def make_worker(request: Request, device: torch.device, rank: int = 0) -> Worker
     # Shapes are fixed, so the search for the fastest convolutions is paid once.
     torch.backends.cudnn.benchmark = True
     return Worker(device, rank, request.workers, request.cpus if on_gpu else 0, request.precision)
+
+
+def lost_worker(error: object) -> Failure:
+    text = str(error).strip()
+    # Ray's memory monitor says this when it kills a worker. It would kill the next one too.
+    if "running low on memory" in text:
+        return Failure("out_of_memory", "out of memory: Ray ended the worker to save its node")
+    if "its node has died" in text or "node was terminated" in text:
+        return Failure("lost", "its node was lost")
+    if "died" in text or "health check" in text:
+        return Failure("lost", "its worker died")
+    return Failure("lost", f"its worker was lost: {text.rpartition(chr(10))[2][:300]}")

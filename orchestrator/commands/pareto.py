@@ -10,6 +10,7 @@ from analysis.fronts import Front, format_value
 from analysis.report.front import check_suffix, save_fronts
 from analysis.report.plain_table import table_front
 from analysis.tables import column_key, read_table
+from orchestrator.store.files import stored_results
 
 _RESULT_FILES = ("results.parquet", "results.csv")
 
@@ -47,6 +48,8 @@ def run(
 def _read_source(
     source: str, experiment: str | None, out: Path, numeric: Sequence[str]
 ) -> pd.DataFrame:
+    if source.startswith(("s3://", "gs://", "file://")):
+        return stored_results(source)
     if "://" in source:
         return _read_mlflow(source, experiment)
     path = Path(source).expanduser()

@@ -2,21 +2,24 @@
 
 import json
 import logging
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from analysis.errors import name_some
+from analysis.errors import InputError, name_some
 from analysis.fronts import SYNTHETIC_NOTE
 from analysis.metrics import format_rate
-from orchestrator.console import console, print_table
+from orchestrator.console import console, format_bytes, format_hours, print_table
+from orchestrator.estimates import Estimates
 from orchestrator.job_copy import with_lasting_output
 from orchestrator.plan import CellPlan, Plan
+from orchestrator.reasons import Reasons
 from orchestrator.schedule import Schedule
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from search_spaces.baselines import differences
-from search_spaces.study import load_study
+from search_spaces.study import Study, load_study
 from trainers.data.image_set import ImageSet
 
 log = logging.getLogger("fairsweep")
@@ -24,16 +27,20 @@ log = logging.getLogger("fairsweep")
 
 def run(file: Path, overrides: Sequence[str], output: str | None, as_json: bool) -> None:
     study = with_lasting_output(load_study(file, overrides, output))
-    files = Files(study.output)
-    summary = summarise(Schedule(study, Records(files)).plan(), files)
+    try:
+        records = Records(Files(study.output))
+    except OSError as error:
+        raise InputError(f"cannot read the output: {error}") from None
+    summary = summarise(Schedule(study, records).plan(), records)
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
         _print(summary)
 
 
-def summarise(plan: Plan, files: Files) -> dict[str, Any]:
-    study = plan.study
+def summarise(plan: Plan, records: Records) -> dict[str, Any]:
+    study, estimates, reasons = plan.study, Estimates(plan), Reasons(plan, records)
+    disk, models = estimates.disk_left()
     data = {"train": _describe_images(study.data.train)}
     if study.data.meta is not None:
         data["meta"] = _describe_images(study.data.meta)
@@ -49,15 +56,33 @@ def summarise(plan: Plan, files: Files) -> dict[str, Any]:
     }
     return {
         "name": study.name,
-        "output": files.describe(),
+        "output": records.files.describe(),
         "synthetic": study.data.synthetic,
         "data": data | scored,
-        "cells": [_describe_cell(plan, entry) for entry in plan.cells.values()],
+        "cells": [
+            _describe_cell(plan, entry) | {"trains_again": reasons.of(entry)}
+            for entry in plan.cells.values()
+        ],
         "stages": _describe_stages(plan),
         "runs_left": plan.runs_left(),
-        "epochs_left": plan.epochs_left(),
-        "warnings": list(study.warnings),
+        "epochs_left": estimates.epochs_left(),
+        "hours_left": estimates.seconds_left() / 3600,
+        "hours_assume": None if estimates.is_measured else estimates.assumed_hardware()[0],
+        "bytes_stored": records.bytes(),
+        "bytes_left": disk,
+        "warnings": [*study.warnings, *_disk_warnings(study, records, disk, models)],
     }
+
+
+def _disk_warnings(study: Study, records: Records, needed: int, models: int) -> Iterator[str]:
+    if study.disk_limit is not None:
+        needed = min(needed, max(models, study.disk_limit - records.bytes()))
+        if models > study.disk_limit:
+            yield f"The models alone take {format_bytes(models)}, which is over the disk_limit."
+    if (folder := records.files.local_path) is not None:
+        free = shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free
+        if needed > free:
+            yield f"Up to {format_bytes(needed)} are needed, and {format_bytes(free)} are free."
 
 
 def _describe_images(images: ImageSet) -> dict[str, Any]:
@@ -80,9 +105,10 @@ def _describe_cell(plan: Plan, entry: CellPlan) -> dict[str, Any]:
         "baseline": cell.baseline,
         "settings": cell.settings({}),
         "search": {key: str(distribution) for key, distribution in cell.space.items()},
-        "search_trials": cell.budget,
+        "search_trials": entry.budget,
         "seeds": list(plan.study.seeds),
         "finished": statuses.count("finished"),
+        "stopped": statuses.count("stopped"),
         "failed": statuses.count("failed"),
         "left": statuses.count("pending") + plan.unplanned_runs(entry),
         "differences": {
@@ -119,9 +145,9 @@ def _print(summary: dict[str, Any]) -> None:
         text_columns=2,
     )
     console.print()
-    counts = ("search_trials", "seeds", "finished", "failed", "left")
+    counts = ("search_trials", "seeds", "finished", "stopped", "failed", "left")
     print_table(
-        ["Cell", "Search trials", "Seeds", "Finished", "Failed", "Left"],
+        ["Cell", "Search trials", "Seeds", "Finished", "Stopped", "Failed", "Left"],
         [
             [
                 cell["name"],
@@ -148,9 +174,20 @@ def _print(summary: dict[str, Any]) -> None:
         elif cell["search"]:
             console.print(f"\n{cell['name']} searches:")
             print_table(["", ""], [list(item) for item in cell["search"].items()], 2)
-    console.print(
-        f"\nLeft: up to {summary['runs_left']:,} run(s) and {summary['epochs_left']:,} epoch(s)."
-    )
+    console.print()
+    for cell in summary["cells"]:
+        if cell["trains_again"]:
+            console.print(f"{cell['name']} trains again: {'; '.join(cell['trains_again'])}.")
+    if summary["runs_left"]:
+        assumed = summary["hours_assume"]
+        basis = f"a rough guess for {assumed}" if assumed else "from the epochs so far"
+        console.print(
+            f"Left: up to {summary['runs_left']:,} run(s), {summary['epochs_left']:,} epoch(s) and "
+            f"{format_bytes(summary['bytes_left'])} of disk.\nThat is about "
+            f"{format_hours(summary['hours_left'])} one run at a time ({basis})."
+        )
+    else:
+        console.print("Nothing is left to train or score.")
     if summary["synthetic"]:
         console.print(SYNTHETIC_NOTE)
     for warning in summary["warnings"]:

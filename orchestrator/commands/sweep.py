@@ -17,10 +17,11 @@ INTERRUPTED = 130
 _FAILURES_SHOWN = 5
 
 
-def run(file: Path, overrides: Sequence[str], output: str | None) -> int:
+def run(file: Path, overrides: Sequence[str], output: str | None, retry_failed: bool) -> int:
     # Slurm and `ray job stop` send SIGTERM, which then ends the sweep as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    outcome = run_study(with_lasting_output(load_study(file, overrides, output)))
+    study = with_lasting_output(load_study(file, overrides, output))
+    outcome = run_study(study, retry_failed=retry_failed)
     print_front(outcome.fronts)
     _print_failures(outcome)
     _print_paths(outcome)
@@ -40,7 +41,7 @@ def run(file: Path, overrides: Sequence[str], output: str | None) -> int:
 def _print_failures(outcome: Outcome) -> None:
     failed = [(trial, trial.failure) for trial in outcome.plan.trials() if trial.failure]
     if failed:
-        console.print(f"\n{len(failed)} trial(s) failed. The results table has every cause.")
+        console.print(f"\n{len(failed)} trial(s) failed. `--retry-failed` starts them again.")
     for trial, failure in failed[:_FAILURES_SHOWN]:
         source = trial.stage if trial.stage and trial.stage.failure else trial
         console.print(f"  {trial.name}: {failure.message} (trials/{source.recipe.id}/log.txt)")

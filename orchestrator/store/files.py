@@ -1,5 +1,6 @@
 """An output folder on any file system that pyarrow knows, with writes that are all or nothing."""
 
+import io
 import json
 import os
 import uuid
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow
 from pyarrow import fs
 
@@ -17,6 +19,8 @@ from analysis.errors import InputError, without_credentials
 # Of every record. A release that changes what a record means raises it and migrates.
 FORMAT = 1
 DRAFT_SUFFIX = ".draft"
+# Not a record but a view of them, which is written again and again.
+STATUS = "status.json"
 
 
 class DamagedRecordError(Exception):
@@ -31,10 +35,11 @@ class Files:
             self._system, self._root = (
                 fs.FileSystem.from_uri(location)
                 if "://" in location
-                else (fs.LocalFileSystem(), os.path.abspath(location))  # noqa: PTH100
+                else (fs.LocalFileSystem(), str(Path(location).expanduser().absolute()))
             )
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(without_credentials(f"cannot open {location}: {error}")) from None
+        self._root = self._root.rstrip("/")
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         # Each worker opens the location with its own node's credentials.
@@ -51,7 +56,7 @@ class Files:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The size of every file below a folder, by its name relative to that folder."""
-        base = f"{self._root}/{folder}"
+        base = f"{self._root}/{folder}".rstrip("/")
         found = self._system.get_file_info(fs.FileSelector(base, True, True))
         return {info.path[len(base) + 1 :]: info.size for info in found if info.is_file}
 
@@ -79,8 +84,8 @@ class Files:
         with suppress(FileNotFoundError):
             self._system.delete_file(f"{self._root}/{name}")
 
-    def write_record(self, name: str, record: dict[str, Any]) -> None:
-        self.write(name, json.dumps({"format": FORMAT, **record}, indent=1).encode())
+    def write_record(self, name: str, record: dict[str, Any], indent: int | None = 1) -> None:
+        self.write(name, json.dumps({"format": FORMAT, **record}, indent=indent).encode())
 
     def read_record(self, name: str) -> dict[str, Any]:
         try:
@@ -112,6 +117,15 @@ class Files:
     def delete_blob(self, name: str) -> None:
         self.delete(commit_of(name))
         self.delete(name)
+
+
+def stored_results(location: str) -> pd.DataFrame:
+    files = Files(location)
+    try:
+        return pd.read_parquet(io.BytesIO(files.read("results.parquet")))
+    except (OSError, pyarrow.ArrowException) as error:
+        reason = "no sweep has written it" if isinstance(error, FileNotFoundError) else error
+        raise InputError(f"cannot read {files.describe('results.parquet')}: {reason}") from None
 
 
 def commit_of(blob: str) -> str:

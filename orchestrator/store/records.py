@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator.store.files import DamagedRecordError, Files
 from orchestrator.store.trial_folder import Failure, TrialFolder, TrialState
+from trainers.recipe import Recipe
 
 log = logging.getLogger("fairsweep")
 _NOTHING = TrialState()
@@ -35,11 +36,13 @@ class Records:
                     self.proposals.append(Proposal(**files.read_record(f"proposals/{name}")))
                 except DamagedRecordError as error:
                     log.warning(f"{error}, so the search proposes another trial in its place.")
-        names = defaultdict(list)
-        for path in files.sizes("trials"):
+        sizes: dict[str, dict[str, int]] = defaultdict(dict)
+        for path, size in files.sizes("trials").items():
             trial, _, name = path.partition("/")
-            names[trial].append(name)
-        self._states = {trial: self.folder(trial).state(names[trial]) for trial in names}
+            sizes[trial][name] = size
+        self._states = {trial: self.folder(trial).state(sizes[trial]) for trial in sizes}
+        caps = [files.read_record(f"caps/{n}") for n in files.sizes("caps") if n.endswith(".json")]
+        self._search_shares = {cap["max_hours"]: cap["share"] for cap in caps}
 
     def __getitem__(self, trial: str) -> TrialState:
         return self._states.get(trial, _NOTHING)
@@ -47,12 +50,36 @@ class Records:
     def folder(self, trial: str) -> TrialFolder:
         return TrialFolder(self.files, trial)
 
-    def refresh(self, trial: str) -> TrialState:
+    def items(self) -> list[tuple[str, TrialState]]:
+        return list(self._states.items())
+
+    def bytes(self) -> int:
+        return sum(sum(state.files.values()) for state in self._states.values())
+
+    def refresh(self, trial: str, weights_only: bool = False) -> TrialState:
         """Read what the trial's worker has written since."""
-        # Only the driver writes failures, and it keeps those that a full disk refused.
-        state = replace(self.folder(trial).state(), failures=self[trial].failures)
-        self._states[trial] = state
-        return state
+        folder = self.folder(trial)
+        self._states[trial] = folder.with_weights(self[trial]) if weights_only else folder.state()
+        return self[trial]
+
+    def start(self, recipe: Recipe, name: str, promoted_to: int) -> None:
+        """Record a job before it is handed out, so that no later ranking can take it back."""
+        folder, state = self.folder(recipe.id), self[recipe.id]
+        if "recipe.json" not in state.files:
+            folder.write_recipe(recipe, name)
+        if state.epochs and promoted_to > max(state.promoted_to, len(state.epochs)):
+            folder.write_promotion(promoted_to)
+            self._states[recipe.id] = replace(state, promoted_to=promoted_to)
+
+    def search_share(self, max_hours: float | None) -> float | None:
+        """The share of their trials at which this cap ended the searches, if it has."""
+        return self._search_shares.get(max_hours)
+
+    def close_searches(self, max_hours: float, share: float) -> None:
+        self.files.write_record(
+            f"caps/{max_hours!r}.json", {"max_hours": max_hours, "share": share}
+        )
+        self._search_shares[max_hours] = share
 
     def add_proposal(self, proposal: Proposal) -> None:
         self.files.write_record(f"proposals/{self._next_proposal:06d}.json", vars(proposal))

@@ -3,8 +3,8 @@
 import logging
 import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from analysis.metrics import Measures
@@ -12,7 +12,8 @@ from orchestrator.store.files import DRAFT_SUFFIX, DamagedRecordError, Files, co
 from trainers.recipe import Recipe
 
 MODEL = "model.pt"
-Cause = Literal["diverged", "out_of_memory", "lost", "error"]
+Cause = Literal["diverged", "out_of_memory", "error", "lost", "damaged", "storage", "disk_full"]
+_PROMOTION = "promotions/"
 
 log = logging.getLogger("fairsweep")
 
@@ -33,8 +34,10 @@ class Epoch:
 class Failure:
     cause: Cause
     message: str
-    # Which run of `fairsweep sweep` met it.
+    # Which run of `fairsweep sweep` met it, with what `resources`, after how many epochs.
     invocation: str = ""
+    resources: str = ""
+    epochs: int = 0
     time: float = field(default_factory=time.time)
 
 
@@ -45,6 +48,10 @@ class TrialState:
     # By the epoch of the weights and the evaluation set's id.
     measures: Mapping[tuple[int, str], Measures] = field(default_factory=dict)
     failures: Sequence[Failure] = ()
+    # The furthest epoch that early stopping has granted it.
+    promoted_to: int = 0
+    # Sizes by name.
+    files: Mapping[str, int] = field(default_factory=dict)
 
 
 def checkpoint_name(epoch: int) -> str:
@@ -62,35 +69,49 @@ class TrialFolder:
     def describe(self, name: str) -> str:
         return self._files.describe(self._path(name))
 
-    def state(self, names: Collection[str] | None = None) -> TrialState:
-        """`names` are the folder's files, if the caller has listed them already."""
-        names = self._names() if names is None else names
-        records = sorted(name for name in names if name.endswith(".json"))
-        has_model = False
-        weights = None
-        # `model.json` sorts after every checkpoint.
-        for name in reversed(records):
-            if name.startswith(("model", "checkpoint-")) and (weights := self._read(name)):
-                has_model = name == commit_of(MODEL)
-                break
+    def state(self, files: Mapping[str, int] | None = None) -> TrialState:
+        """`files` are the folder's, with their sizes, if the caller has listed them already."""
+        files = self._sizes() if files is None else files
+        records = sorted(name for name in files if name.endswith(".json"))
         metrics = filter(None, (self._read(n) for n in records if n.startswith("metrics/")))
         failures = filter(None, (self._read(n) for n in records if n.startswith("failures/")))
-        return TrialState(
-            epochs=[Epoch(**epoch) for epoch in weights["epochs"]] if weights else (),
-            has_model=has_model,
+        promotions = (n[len(_PROMOTION) : -5] for n in records if n.startswith(_PROMOTION))
+        state = TrialState(
             measures={(entry["epoch"], entry["set"]): entry["measures"] for entry in metrics},
             failures=sorted((Failure(**entry) for entry in failures), key=lambda entry: entry.time),
+            promoted_to=max((int(epoch) for epoch in promotions if epoch.isdecimal()), default=0),
         )
+        return self.with_weights(state, files)
 
-    def write_recipe(self, recipe: Recipe, notes: Mapping[str, Any]) -> None:
-        if not self._files.exists(self._path("recipe.json")):
-            record = {**asdict(recipe), "stage": recipe.stage and recipe.stage.id, **notes}
-            self._files.write_record(self._path("recipe.json"), record)
+    def with_weights(self, state: TrialState, files: Mapping[str, int] | None = None) -> TrialState:
+        """The state, with the history of the latest weights that are committed."""
+        files = self._sizes() if files is None else files
+        commits = [
+            n for n in files if n.endswith(".json") and n.startswith(("model", "checkpoint-"))
+        ]
+        # `model.json` sorts after every checkpoint.
+        for name in sorted(commits, reverse=True):
+            if record := self._read(name):
+                epochs = [Epoch(**epoch) for epoch in record["epochs"]]
+                return replace(
+                    state, epochs=epochs, has_model=name == commit_of(MODEL), files=files
+                )
+        return replace(state, epochs=(), has_model=False, files=files)
+
+    def recipe(self) -> dict[str, Any] | None:
+        return self._read("recipe.json")
+
+    def write_recipe(self, recipe: Recipe, name: str) -> None:
+        notes = {"stage": recipe.stage and recipe.stage.id, "name": name, "time": time.time()}
+        self._files.write_record(self._path("recipe.json"), asdict(recipe) | notes)
+
+    def write_promotion(self, epoch: int) -> None:
+        self._files.write_record(self._path(f"{_PROMOTION}{epoch:04d}.json"), {"epoch": epoch})
 
     def write_weights(self, name: str, data: bytes, epochs: Sequence[Epoch]) -> None:
         """Commit a checkpoint or the model, with the history so far, and drop what it replaces."""
         self._files.write_blob(self._path(name), data, {"epochs": list(map(asdict, epochs))})
-        for old in self._names():
+        for old in self._sizes():
             if old.endswith(DRAFT_SUFFIX):
                 self._files.delete(self._path(old))
             elif old.startswith("checkpoint-") and old.endswith(".pt") and old != name:
@@ -120,11 +141,22 @@ class TrialFolder:
     def delete(self, name: str) -> None:
         self._files.delete_blob(self._path(name))
 
+    def evict(self, name: str) -> None:
+        """Free a large file's space. Its record stays, and with it a checkpoint's history."""
+        self._files.delete(self._path(name))
+
+    def forget(self, name: str) -> None:
+        """Withdraw damaged weights, and what came of them, which new ones may not match."""
+        for old in self._sizes():
+            if old.startswith(("metrics/", "embeddings/")) and name == MODEL:
+                self._files.delete(self._path(old))
+        self._files.delete(self._path(commit_of(name)))
+
     def _path(self, name: str) -> str:
         return f"{self._folder}/{name}"
 
-    def _names(self) -> list[str]:
-        return list(self._files.sizes(self._folder))
+    def _sizes(self) -> dict[str, int]:
+        return self._files.sizes(self._folder)
 
     def _read(self, name: str) -> dict[str, Any] | None:
         try:

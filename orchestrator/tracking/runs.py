@@ -20,7 +20,7 @@ from analysis.mlflow_runs import (
 )
 from analysis.results import VALIDATION
 from orchestrator.plan import CellPlan, Plan, Trial
-from orchestrator.results import cell_columns, plain_settings, trial_columns
+from orchestrator.results import cell_columns, plain_settings, shown_measures, trial_columns
 from orchestrator.store.trial_folder import Epoch
 from search_spaces.distributions import describe
 from search_spaces.study import Study
@@ -129,7 +129,7 @@ def _cell_view(plan: Plan, entry: CellPlan, ended: bool) -> RunView:
 def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunView:
     first, recipe, epochs = trials[0], trials[0].recipe, trials[0].state.epochs
     roles = {trial.cell: trial.role for trial in trials if trial.role != "pretrain"}
-    table = {"roles": roles, "columns": trial_columns(first)}
+    table = {"roles": roles, "columns": trial_columns(first), "scored": list(shown_measures(first))}
     tags = _tags(
         study,
         trial_key(recipe.id),
@@ -140,6 +140,7 @@ def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunV
         cells="; ".join(dict.fromkeys(trial.cell for trial in trials)),
         trial=recipe.id,
         config=recipe.config,
+        status=first.status,
     )
     if epochs:
         tags["hardware"] = epochs[-1].hardware
@@ -148,14 +149,14 @@ def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunV
     if first.state.failures or first.failure:
         tags["error"] = first.failure.message if first.failure else ""
     params = {**plain_settings(recipe.settings), "seed": recipe.seed}
-    status = {"finished": "FINISHED", "failed": "FAILED", "pending": "KILLED"}[first.status]
+    status = {"finished": "FINISHED", "failed": "FAILED"}.get(first.status, "KILLED")
     return RunView(
         trial_key(recipe.id),
         "RUNNING" if is_running else status,
         tags,
         parent=_cell_key(first.cell),
         params={key_part(key): fit_value(str(value)) for key, value in params.items()},
-        metrics=_metrics(study, first.measures),
+        metrics=_metrics(study, shown_measures(first)),
         points=[_point(study, epoch) for epoch in epochs],
         started=epochs[0].time - epochs[0].seconds if epochs else None,
     )

@@ -17,7 +17,7 @@ from orchestrator.progress import Progress
 from orchestrator.schedule import Schedule
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
-from orchestrator.store.trial_folder import MODEL, Epoch, Failure, checkpoint_name
+from orchestrator.store.trial_folder import MODEL, Epoch, Failure, TrialFolder, checkpoint_name
 from search_spaces.study import load_study
 from trainers.worker import Worker
 
@@ -64,7 +64,7 @@ def by_formula(score):
 
     def work(job, study):
         recipe = job.recipe
-        folder = Records(Files(study.output)).folder(recipe.id)
+        folder = TrialFolder(Files(study.output), recipe.id)
         if isinstance(first := score(recipe.settings, VALIDATION, recipe.seed, job.epoch), Failure):
             return first
         name = MODEL if job.epoch == recipe.settings["epochs"] else checkpoint_name(job.epoch)
@@ -92,8 +92,8 @@ def work_through(schedule, tracker, work=train, limit=None):
     return jobs
 
 
-def new_schedule(study):
-    return Schedule(study, Records(Files(study.output)))
+def new_schedule(study, **options):
+    return Schedule(study, Records(Files(study.output)), **options)
 
 
 def run_schedule(study, work=train, limit=None):

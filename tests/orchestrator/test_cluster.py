@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from analysis.errors import InputError
+from benchmarks.local_cluster import end_tree
 from orchestrator.cluster.capacity import make_request
 from search_spaces.schema import Resources
-from tests.orchestrator.conftest import end_tree
 from tests.orchestrator.support import ROOT, command, write_study
 
 # The demo as it is, at a size for a test.
@@ -28,6 +28,9 @@ SMALLER = [
         "batch_size=32",
         "search.trials=2",
         "seeds=[0]",
+        "pretrain.epochs=1",
+        "epochs=2",
+        "fmr=0.1",
     )
 ]
 
@@ -54,22 +57,22 @@ open(os.environ["OUTSIDE_LOG"], "a").close()
 
 
 @pytest.mark.parametrize("working_dir", [False, True])
-def test_a_submitted_demo_finishes_and_outlasts_rays_folder(ray_head, tmp_path, working_dir):
-    folder = tmp_path if working_dir else ray_head.folder
+def test_a_submitted_demo_finishes_and_outlasts_rays_folder(cluster, tmp_path, working_dir):
+    folder = tmp_path if working_dir else cluster.folder
     shutil.copy(ROOT / "ablation.yaml", folder)
-    submit = ["ray", "job", "submit", "--address", ray_head.dashboard]
+    submit = ["ray", "job", "submit", "--address", cluster.dashboard]
     submit += ["--working-dir", "."] * working_dir
     done = subprocess.run(
         [*submit, "--", "python", "-m", "orchestrator.sweep", "ablation.yaml", *SMALLER],
         cwd=folder,
-        env=ray_head.env,
+        env=cluster.env,
         capture_output=True,
         text=True,
         timeout=600,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    output = (ray_head.home / "fairsweep" if working_dir else folder) / "runs/ablation"
-    assert not output.is_relative_to(ray_head.temporary)
+    output = (cluster.home / "fairsweep" if working_dir else folder) / "runs/ablation"
+    assert not output.is_relative_to(cluster.temporary)
     assert f"{output}/pareto.png" in done.stdout and "Pareto front" in done.stdout
     results = pd.read_parquet(output / "results.parquet")
     assert set(results["status"]) == {"finished"} and set(results["role"]) == {"search", "final"}
@@ -77,7 +80,7 @@ def test_a_submitted_demo_finishes_and_outlasts_rays_folder(ray_head, tmp_path, 
     assert all((output / "trials" / trial / "model.pt").exists() for trial in results["trial"])
 
 
-def test_a_dead_worker_is_replaced_and_a_failing_cell_ends_nothing_else(ray_head, tmp_path):
+def test_a_dead_worker_is_replaced_and_a_failing_cell_ends_nothing_else(cluster, tmp_path):
     (tmp_path / "fragile.py").write_text(
         "import os, pathlib, fairsweep\n"
         "class DiesOnce(fairsweep.MarginHead):\n"
@@ -99,7 +102,7 @@ def test_a_dead_worker_is_replaced_and_a_failing_cell_ends_nothing_else(ray_head
         "Raises": {"head": "fragile:Raises"},
         "OK": {},
     }
-    done = command("sweep", write_study(tmp_path, variants=variants), env=ray_head.env, cwd="/")
+    done = command("sweep", write_study(tmp_path, variants=variants), env=cluster.env, cwd="/")
     assert done.returncode == 1 and done.stderr == "", done.stdout + done.stderr
     assert "Dies seed 0: resumed after epoch 1" in done.stdout
     assert "No trial finished in: Raises" in done.stdout
@@ -152,8 +155,8 @@ def test_two_train_workers_on_a_private_ray_stay_on_loopback(tmp_path):
     assert "2 x CPU" in next(tmp_path.glob("runs/small/trials/*/model.json")).read_text()
 
 
-def test_a_request_that_never_fits_is_refused_with_both_numbers(ray_head, tmp_path):
-    done = command("sweep", write_study(tmp_path, resources={"gpus": 1}), env=ray_head.env)
+def test_a_request_that_never_fits_is_refused_with_both_numbers(cluster, tmp_path):
+    done = command("sweep", write_study(tmp_path, resources={"gpus": 1}), env=cluster.env)
     assert done.returncode == 2
     assert "1 CPU(s) and 1 GPU, but Ray has 2 CPU(s) and 0 GPU(s)" in done.stderr
 

@@ -9,8 +9,8 @@ import urllib.request
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.local_cluster import end_tree, free_port
 from orchestrator.cli import app
-from tests.orchestrator.conftest import end_tree, free_port
 from tests.orchestrator.support import ROOT, command, run_driver, small_study, write_study
 
 

@@ -146,15 +146,47 @@ def test_the_sampler_learns_to_avoid_what_diverges(tmp_path):
     assert run_schedule(study, by_formula(half_diverges))[1] == []
 
 
-@pytest.mark.parametrize(("cause", "attempts", "later"), [("error", 1, 1), ("lost", 3, 3)])
-def test_a_failure_that_may_be_the_machines_is_retried_but_not_for_ever(
+@pytest.mark.parametrize(
+    ("cause", "attempts", "later"),
+    [
+        ("diverged", 1, 0),
+        ("out_of_memory", 1, 0),
+        ("error", 1, 0),
+        ("storage", 1, 1),
+        ("lost", 3, 3),
+    ],
+)
+def test_only_what_may_be_the_machines_fault_is_retried_and_not_for_ever(
     tmp_path, cause, attempts, later
 ):
     study, failing = small_study(tmp_path), by_formula(lambda *_: Failure(cause, "broken"))
     plan, jobs = run_schedule(study, failing)
-    assert len(jobs) == attempts and next(plan.trials()).failure.message == "broken"
+    assert len(jobs) == attempts and next(plan.trials()).failure.cause == cause
     assert len(run_schedule(study, failing)[1]) == later
-    assert next(run_schedule(study, WORK)[0].trials()).status == "finished"
+    assert new_schedule(study, retry_failed=True).plan().runs_left() == 1
+    assert new_schedule(small_study(tmp_path, "resources.workers=2")).plan().runs_left() == 1
+
+
+def test_variants_that_search_other_ranges_have_searches_of_their_own(tmp_path):
+    variants = {
+        name: {"search": {"space": {"optimizer.lr": {"low": low, "high": 0.1, "log": True}}}}
+        for name, low in (("Narrow", 0.05), ("Wide", 1e-4))
+    }
+    plan, _ = run_schedule(small_study(tmp_path, variants=variants, search={"trials": 6}), WORK)
+    assert min(trial.values["optimizer.lr"] for trial in plan.cells["Wide"].search) < 0.05
+
+
+def test_the_random_sampler_ignores_results(tmp_path):
+    reverse = by_formula(lambda settings, *_: trade_off(settings, "test", 0, 0))
+    found = [
+        weights(
+            run_schedule(
+                study_in(tmp_path, f"output={i}", "search.sampler=random", "search.trials=9"), work
+            )[0].cells["DeSCon"]
+        )
+        for i, work in enumerate([WORK, reverse])
+    ]
+    assert found[0] == found[1]
 
 
 def test_a_failed_baseline_leaves_the_best_cell_to_set_the_floor(tmp_path):

@@ -41,7 +41,7 @@ def staged(folder, *overrides, **keys):
 def test_a_stage_runs_once_per_seed_for_all_cells_and_plan_says_so(tmp_path):
     study = staged(tmp_path)
     schedule = new_schedule(study)
-    summary = summarise(schedule.plan(), schedule.records.files)
+    summary = summarise(schedule.plan(), schedule.records)
     shared = {stage["seed"]: stage["cells"] for stage in summary["stages"]}
     assert shared == {0: ["Base", "MvCoM"], 1: ["Base", "MvCoM"], 1000: ["MvCoM"]}
     _, jobs = run_schedule(study, WORK)
@@ -72,8 +72,17 @@ def test_a_stage_inherits_the_backbone_and_sizes_and_nothing_else(tmp_path):
 
 def test_a_failed_stage_fails_its_trials_and_names_itself(tmp_path):
     plan, jobs = run_schedule(staged(tmp_path), by_formula(lambda *_: Failure("diverged", "nan")))
-    assert len(jobs) == 3
+    assert len(jobs) == 3 and len(plan.cells["MvCoM"].search) == 1 and not plan.runs_left()
     assert {trial.failure.message for trial in plan.trials()} == {"in pre-training, nan"}
+
+
+def test_a_stage_can_be_switched_on_and_off_from_the_command_line(tmp_path):
+    trial = {"backbone": "tiny", "batch_size": 8, "pretrain": {"epochs": 3}}
+    assert small_study(tmp_path, "pretrain=none", trial=trial).cells[0].recipe({}, 0).stage is None
+    assert (
+        small_study(tmp_path, "pretrain.epochs=5").cells[0].recipe({}, 0).stage.settings["epochs"]
+        == 5
+    )
 
 
 @pytest.fixture(scope="module")

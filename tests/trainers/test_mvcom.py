@@ -110,7 +110,7 @@ def class_margins(training, step, alpha=0.45):
 def gradients_by_variation(training, step):
     """Each variation's G, from the pool that the next meta step will draw."""
     twin = copy.copy(training.meta)
-    training.meta._pools, pools = itertools.tee(training.meta._pools)
+    training.meta.pools, pools = itertools.tee(training.meta.pools)
     offset = class_margins(training, step) - step.objective.head.margin
     look = LookAhead(step, offset, INNER_LR, neck_only=False)
     return [look.margin_gradient(u) for u in twin.directions(step, look, *next(pools))]
@@ -163,7 +163,7 @@ def test_an_angular_head_keeps_its_margin_on_average(float64, head):
 
 def test_the_shuffled_control_gives_the_same_residuals_to_other_samples(float64):
     training, step = warm_step({"head": "cosface", "head.scale": 8})
-    training.meta._pools = itertools.repeat(next(training.meta._pools))
+    training.meta.pools = itertools.repeat(next(training.meta.pools))
     base = class_margins(training, step) - step.objective.head.margin
     learned = training.meta(step).margin - base
     training.meta.settings = training.meta.settings.model_copy(update={"shuffle": True})

@@ -76,6 +76,7 @@ def test_a_table_may_give_landmarks_or_label_whole_identities(folders):
     ("text", "message"),
     [
         ("file,yaw\nann/1.png,30\n", "column called `path` or `identity`"),
+        ("path,Skin tone,skin_tone\nann/1.png,1,2\n", "two columns called skin_tone"),
         ("path,yaw\nbob/1.png,30\n", "no row .* such as 007/1.png"),
         ("path,yaw\nann/1.png,30\nann/1.png,40\n", "disagree about ann/1.png"),
         ("path,yaw\nann/1.png,0.5\nann/2.png,-1.2\n", "degrees, not radians"),
@@ -85,6 +86,35 @@ def test_a_table_may_give_landmarks_or_label_whole_identities(folders):
 def test_a_bad_label_table_is_refused(folders, text, message):
     with pytest.raises(InputError, match=message):
         folders(text)
+
+
+def test_gaps_units_and_whole_turns_in_a_table_read_as_people_mean_them(folders):
+    images = folders(
+        "path,Yaw (deg),pose\nann/1.png,325,N/A\nann/2.png,35,side\ncy/1.jpg,0,front\n"
+    )
+    assert class_labels(images, "pose", POSE_CLASSES).tolist() == [-1, 2, 4, -1]
+    assert list(images.columns["pose"].categories) == ["side"]
+
+
+def test_a_column_of_named_poses_is_not_mirrored(folders):
+    images = folders("identity,pose\n007,front\nann,side\ncy,side\n")
+    flip = {"flip": build("augment", "flip", probability=1)}
+    feeder = Feeder(images, 8, flip, Worker(), labelled_variations(images))
+    assert next(feeder.feed([np.arange(4)], 0))[1].variations["pose"].tolist() == [0, 1, 1, 1]
+
+
+def test_settings_without_effect_are_accepted_but_neither_hashed_nor_searched():
+    def cell(trial, *more):
+        return meta_study({"head": "cosface", "meta.lr": 0, **trial}, *more).cells[0]
+
+    assert cell({}).recipe({}, 0).id == cell({"meta.pool": 2, "head.margin": 0.1}).recipe({}, 0).id
+    space = "search.space={meta.inner_lr: [0.1, 0.2], meta.alpha: [0.1, 0.2]}"
+    assert list(cell({}, space, "data.validation=0.3", "fmr=0.1").space) == ["meta.alpha"]
+
+
+def test_the_variations_weights_can_be_ablated_as_mappings():
+    cells = meta_study({}, "ablate.meta.weights=[{group: 0}, {pose: 0}]").cells
+    assert [cell.settings({})["meta.weights.group"] for cell in cells] == [0, 1]
 
 
 def make_feeder(*augment, **classes):

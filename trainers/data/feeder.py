@@ -40,6 +40,9 @@ class Feeder:
             for name, classes in (variations or {}).items()
             if name not in augmentations
         }
+        # A column that is merely called `pose` has classes whose mirror images are unknown.
+        by_yaw = tuple((variations or {}).get(POSE, ())) == POSE_CLASSES
+        self._mirrors_pose = by_yaw and Flip.name in augmentations
 
     def feed(
         self,
@@ -88,7 +91,7 @@ class Feeder:
             draws = self._to_device(random_stream(stream, name).random((len(indices), 3)))
             variations[name] = augmentation.level(draws[:, 0], evenly=name in evened)
             images = augmentation(images, shard(variations[name]), shard(draws[:, 1:]))
-        if POSE in variations and Flip.name in variations:
+        if self._mirrors_pose:
             pose = variations[POSE]
             mirrored = variations[Flip.name].bool() & (pose != UNLABELLED)
             variations[POSE] = torch.where(mirrored, len(POSE_CLASSES) - 1 - pose, pose)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trainers.component import Batch, LossComponent
+from trainers.component import Batch, Context, LossComponent
 from trainers.data.feeder import Feeder
 from trainers.network import Network
 from trainers.objective import Objective
@@ -57,6 +57,11 @@ class Meta(LossComponent):
     def variations(cls, settings: Any) -> Sequence[str]:
         """The variations that it needs labelled. If there are any, it gets the meta set."""
         return ()
+
+    @classmethod
+    def extra_passes(cls, settings: Any, context: Context) -> float:
+        """What it adds to a step, in forward passes of a batch. Only estimates use it."""
+        return 0
 
     def before_epoch(self, epoch: Epoch) -> None:
         pass

@@ -1,6 +1,6 @@
 """MvCoM (Liu et al. 2022): a class-volume margin, plus a meta-learned residual per variation."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -8,7 +8,9 @@ import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 from torch import Tensor
 
+from analysis.tables import column_key
 from trainers.component import Batch, Context
+from trainers.heads.cosface import CosFace
 from trainers.identifiers import random_stream
 from trainers.meta.base import Adjustment, Epoch, Meta, Step
 from trainers.meta.look_ahead import Direction, LookAhead, weighted_sum
@@ -26,7 +28,9 @@ def _as_names(value: Any) -> Any:
     if value is None or value in ("none", "off"):
         return []
     # Sorted, so that the order in the file does not change the recipe's id.
-    return sorted({str(name).lower() for name in (value if isinstance(value, list) else [value])})
+    return sorted(
+        {column_key(str(name)) for name in (value if isinstance(value, list) else [value])}
+    )
 
 
 class MvCoM(Meta):
@@ -65,9 +69,17 @@ class MvCoM(Meta):
         names = settings["variations"]
         if names == "auto":
             names = sorted(name for name in _PAPER_VARIATIONS if name in labelled)
-        given = {name.lower(): weight for name, weight in settings["weights"].items()}
+        given = {column_key(name): weight for name, weight in settings["weights"].items()}
         weights = {name: given.get(name, 1.0) for name in names}
         return settings | {"variations": names, "weights": weights}
+
+    @classmethod
+    def inert_keys(cls, trial: Mapping[str, Any]) -> Iterator[str]:
+        if trial["head"] == CosFace.name:
+            yield "head.margin"
+        if not trial["meta.lr"]:
+            used = ("meta.alpha", "meta.base_margin", "meta.lr")
+            yield from (key for key in trial if key.startswith("meta.") and key not in used)
 
     @classmethod
     def variations(cls, settings: Settings) -> Sequence[str]:
@@ -84,6 +96,14 @@ class MvCoM(Meta):
                 f"meta.batch_size {size} must be at most batch_size, {context.batch_size}, and a "
                 f"multiple of the {context.workers} worker(s)"
             )
+
+    @classmethod
+    def extra_passes(cls, settings: Settings, context: Context) -> float:
+        if not (count := len(cls.variations(settings))):
+            return 0
+        share = (settings.batch_size or context.batch_size) / context.batch_size
+        look_ahead = 2 + count * (3 * share + 3) if settings.layers == "all" else 0
+        return ((settings.pool + count) * share + look_ahead) / settings.every
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
@@ -113,16 +133,16 @@ class MvCoM(Meta):
         )
         if epoch.meta is not None:
             size = self.settings.pool * self._size
-            self._pools = epoch.meta.feed_evenly(len(self._looking), size, self._classes, stream)
+            self.pools = epoch.meta.feed_evenly(len(self._looking), size, self._classes, stream)
 
     def forward(self, step: Step) -> Adjustment:
         margin = self.class_margins[step.batch.identity].to(step.features.dtype)
         self._pending_rms = self.gradient_rms
         if step.number in self._looking:
-            residual = self._residual(step, self._offset(step, margin))
+            residual = self._residual(step, self.offset(step, margin))
             margin = margin + residual.to(margin.dtype)
         self._tally.add("margin", margin.clamp(0, _MAX_MARGIN).mean())
-        return Adjustment(margin=self._offset(step, margin))
+        return Adjustment(margin=self.offset(step, margin))
 
     def after_update(self, step: Step) -> None:
         self.gradient_rms.copy_(self._pending_rms)
@@ -139,7 +159,7 @@ class MvCoM(Meta):
     def curves(self) -> dict[str, float]:
         return self._tally.curves()
 
-    def _offset(self, step: Step, margin: Tensor) -> Tensor:
+    def offset(self, step: Step, margin: Tensor) -> Tensor:
         """The margin replaces an additive one. Any other head keeps its own, on average."""
         own = step.objective.head.additive_margin()
         return margin.clamp(0, _MAX_MARGIN) - (self.mean_class_margin if own is None else own)
@@ -150,7 +170,7 @@ class MvCoM(Meta):
         look = self.look_ahead(
             step, offset, settings.inner_lr or step.lr, settings.layers == "neck"
         )
-        directions = self.directions(step, look, *next(self._pools))
+        directions = self.directions(step, look, *next(self.pools))
         if settings.scaling == "raw" and settings.clip is None:
             # The sum is then linear in the directions, so one pass serves all variations.
             combined = weighted_sum(list(directions), self.weights**2)

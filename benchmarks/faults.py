@@ -1,0 +1,162 @@
+"""Kills a sweep's driver, workers and a node at random moments, and compares it with a calm run.
+
+    python -m benchmarks.faults [--kills 24] [--seed 0]
+
+Every kill is a SIGKILL. The script fails unless the weights are equal bit for bit, the results
+tables are equal, and MLflow has one run per trial with each epoch exactly once.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import torch
+
+from analysis.mlflow_runs import all_runs, open_client
+from benchmarks.local_cluster import LocalCluster, end_tree
+from orchestrator.store.files import Files
+from orchestrator.store.records import Records
+
+VICTIMS = ("worker", "driver", "node")
+_SECONDS_OF_PATIENCE = 300
+
+
+def write_grid(folder: Path, kills: int) -> Path:
+    """Four trials that carry every kind of state, with enough epochs to outlast the kills."""
+    study = {
+        "data": {
+            "train": {"format": "synthetic", "identities": 150},
+            "validation": 0.2,
+            "meta": 0.1,
+        },
+        "trial": {
+            "backbone": {"name": "tiny", "dropout": 0.1},
+            "image_size": 16,
+            "batch_size": 32,
+            "epochs": 4 + 3 * kills,
+            "head.scale": 16,
+        },
+        "variants": {
+            "DeSCon": {"head": "adaface", "pair_loss": "descon", "optimizer": "adamw"},
+            "MvCoM": {"meta": {"name": "mvcom", "layers": "neck", "batch_size": 4}},
+        },
+        "seeds": [0, 1],
+        "fmr": 0.1,
+    }
+    (path := folder / "grid.yaml").write_text(json.dumps(study))
+    return path
+
+
+class Sweep:
+    def __init__(self, cluster: LocalCluster, study: Path, name: str) -> None:
+        self._cluster, self._study, self.output = cluster, study, study.parent / name
+        self.start()
+
+    def start(self) -> None:
+        command = [sys.executable, "-m", "orchestrator.sweep", self._study, "--output", self.output]
+        with self.output.with_suffix(".log").open("a") as log:
+            self.driver = subprocess.Popen(
+                list(map(str, command)), env=self._cluster.env, stdout=log, stderr=log
+            )
+
+    def epochs(self) -> int:
+        while True:
+            # A worker may replace a checkpoint while the folder is being listed.
+            with suppress(OSError):
+                return sum(
+                    len(state.epochs) for _, state in Records(Files(str(self.output))).items()
+                )
+
+    def wait_for_progress(self) -> None:
+        before, deadline = self.epochs(), time.monotonic() + _SECONDS_OF_PATIENCE
+        while self.epochs() <= before or not self._cluster.trial_workers():
+            if self.driver.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"the sweep ended or stalled early:\n{self._log()}")
+            time.sleep(0.05)
+
+    def finish(self) -> None:
+        if self.driver.wait(10 * _SECONDS_OF_PATIENCE) != 0:
+            raise RuntimeError(f"the sweep failed:\n{self._log()}")
+
+    def _log(self) -> str:
+        return self.output.with_suffix(".log").read_text()
+
+
+def strike(victim: str, sweep: Sweep, cluster: LocalCluster, rng: random.Random) -> None:
+    if victim == "worker":
+        with suppress(psutil.NoSuchProcess):
+            rng.choice(cluster.trial_workers()).kill()
+    elif victim == "node":
+        end_tree(cluster.node)
+        cluster.node = cluster.add_node()
+    else:
+        sweep.driver.kill()
+        sweep.driver.wait()
+        sweep.start()
+
+
+def compare(calm: Path, struck: Path) -> int:
+    """Returns the number of trials, all of which agree."""
+    tables = [pd.read_parquet(folder / "results.parquet") for folder in (calm, struck)]
+    pd.testing.assert_frame_equal(
+        *(table.drop(columns="run_id") for table in tables), check_exact=True
+    )
+    assert set(tables[1]["status"]) == {"finished"}
+    epochs = dict(zip(tables[1]["trial"], tables[1]["epochs_trained"], strict=True))
+    for trial in epochs:
+        models = [torch.load(folder / "trials" / trial / "model.pt") for folder in (calm, struck)]
+        torch.testing.assert_close(*models, rtol=0, atol=0)
+
+    client = open_client(f"sqlite:///{struck}/mlflow.db")
+    experiment = client.get_experiment_by_name("grid")
+    assert experiment is not None
+    runs = [run for run in all_runs(client, experiment.experiment_id) if "trial" in run.data.tags]
+    assert sorted(run.data.tags["trial"] for run in runs) == sorted(epochs)
+    for run in runs:
+        assert run.info.status == "FINISHED"
+        for key in ("train/loss", "val/tmr_1e-1"):
+            steps = sorted(point.step for point in client.get_metric_history(run.info.run_id, key))
+            assert steps == list(range(1, epochs[run.data.tags["trial"]] + 1)), (key, steps)
+    return len(epochs)
+
+
+def inject(cluster: LocalCluster, folder: Path, kills: int, seed: int) -> str:
+    rng, study = random.Random(seed), write_grid(folder, kills)
+    victims = [VICTIMS[index % len(VICTIMS)] for index in range(kills)]
+    rng.shuffle(victims)
+    sweep = Sweep(cluster, study, "calm")
+    try:
+        sweep.finish()
+        sweep = Sweep(cluster, study, "struck")
+        for number, victim in enumerate(victims, 1):
+            sweep.wait_for_progress()
+            time.sleep(rng.uniform(0, 0.5))
+            print(f"Kill {number}: the {victim}, after {sweep.epochs()} epochs", flush=True)
+            strike(victim, sweep, cluster, rng)
+        sweep.finish()
+    finally:
+        end_tree(sweep.driver)
+    trials = compare(folder / "calm", folder / "struck")
+    return f"After {dict(Counter(victims))} kills, all {trials} trials equal the calm run's."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=24)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, LocalCluster(Path(scratch, "ray")) as cluster:
+        print(inject(cluster, Path(scratch), options.kills, options.seed))
+
+
+if __name__ == "__main__":
+    main()

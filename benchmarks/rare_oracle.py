@@ -1,0 +1,11 @@
+"""A plug-in that knows the rare class, and so bounds what any learned residual could gain."""
+
+from torch import Tensor
+
+from trainers.meta.base import Step
+from trainers.meta.mvcom import MvCoM
+
+
+class Oracle(MvCoM):
+    def _residual(self, step: Step, offset: Tensor) -> Tensor:
+        return self.max_residual * step.batch.variations["occluded"]

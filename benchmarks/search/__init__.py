@@ -1,0 +1,1 @@
+"""Records learning curves once, and replays search strategies on them."""

@@ -1,0 +1,51 @@
+"""`fairsweep status`: a study's progress, its failures and its front so far."""
+
+import time
+
+import pandas as pd
+
+from analysis.errors import InputError
+from analysis.fronts import study_front
+from orchestrator.console import console, format_hours, print_table
+from orchestrator.front_table import print_front
+from orchestrator.store.files import STATUS, DamagedRecordError, Files
+from orchestrator.store.lock import is_held
+
+_COUNTS = ("finished", "stopped", "failed", "left")
+_FAILURES_SHOWN = 20
+
+
+def run(output: str) -> None:
+    files = Files(output)
+    try:
+        status, running = files.read_record(STATUS), is_held(files)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"no sweep has run in {files.describe()}. Name a study's output."
+        ) from None
+    except (DamagedRecordError, OSError) as error:
+        raise InputError(f"cannot read the status: {error}") from error
+
+    state = "running" if running else "not running" if status["runs_left"] else "finished"
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status["time"]))
+    console.print(f"{status['name']}: {state}, as of {when}\n")
+    print_table(
+        ["Cell", *(count.capitalize() for count in _COUNTS)],
+        [
+            [cell["name"], *(str(cell.get(count, 0)) for count in _COUNTS)]
+            for cell in status["cells"]
+        ],
+    )
+    if status["runs_left"]:
+        console.print(
+            f"\nLeft: up to {status['runs_left']:,} run(s), about "
+            f"{format_hours(status['hours_left'])} one at a time."
+            + ("" if running else " Run the sweep again to go on.")
+        )
+    for trial in status["running"] if running else ():
+        console.print(f"  {trial['name']}: epoch {trial['epoch']}/{trial['epochs']}")
+    if failures := status["failures"]:
+        console.print(f"\n{len(failures)} failed:")
+    for failure in failures[:_FAILURES_SHOWN]:
+        console.print(f"  {failure['name']}: {failure['message']} (trials/{failure['trial']})")
+    print_front([study_front(pd.DataFrame(**status["results"]), status["objectives"])])

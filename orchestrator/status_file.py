@@ -1,0 +1,43 @@
+"""Writes the plan down for `fairsweep status`, which loads neither the study nor torch."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Container
+
+from orchestrator.estimates import Estimates
+from orchestrator.plan import Plan
+from orchestrator.results import build_results
+from orchestrator.store.files import STATUS, Files
+
+
+def write_status(plan: Plan, running: Container[str], files: Files) -> None:
+    study, runs = plan.study, {t.recipe.id: t for t in (*plan.stages(), *plan.trials())}.values()
+    dataset = next(iter(study.data.evaluation))
+    results = build_results(plan, {})
+    results = results.loc[results["dataset"] == dataset, [c for c in results if "/" not in c]]
+    cells = []
+    for name, entry in plan.cells.items():
+        counts: Counter[str] = Counter(trial.status for trial in entry.trials)
+        left = counts.pop("pending", 0) + plan.unplanned_runs(entry)
+        cells.append({"name": name, "left": left, **counts})
+    record = {
+        "name": study.name,
+        "time": time.time(),
+        "cells": cells,
+        "runs_left": plan.runs_left(),
+        "hours_left": Estimates(plan).seconds_left() / 3600 if plan.runs_left() else 0,
+        "running": [
+            {"name": t.name, "epoch": len(t.state.epochs), "epochs": t.recipe.settings["epochs"]}
+            for t in runs
+            if t.recipe.id in running
+        ],
+        "failures": [
+            {"name": t.name, "trial": t.recipe.id, "cause": f.cause, "message": f.message}
+            for t in runs
+            if (f := t.failure)
+        ],
+        "objectives": list(study.objectives),
+        "results": json.loads(results.to_json(orient="split", index=False, double_precision=15)),
+    }
+    files.write_record(STATUS, record, indent=None)

@@ -1,0 +1,139 @@
+"""Sweeps that are killed, stopped, or short of nodes, on two real Ray nodes."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pandas as pd
+import psutil
+from PIL import Image
+
+from benchmarks import faults
+from benchmarks.local_cluster import end_tree
+from tests.orchestrator.support import SMALL, command, write_study
+from tests.orchestrator.test_tracking import runs_in
+
+# What Ray's autoscaler publishes when it starts: here, that it may add one node of four CPUs.
+ANNOUNCE_AUTOSCALER = """
+import sys, ray
+from ray.core.generated.autoscaler_pb2 import ClusterConfig
+config = ClusterConfig()
+if sys.argv[2] == "on":
+    config.node_group_configs.add(name="large", max_count=1).resources["CPU"] = 4
+ray._raylet.GcsClient(sys.argv[1]).report_cluster_config(config.SerializeToString())
+"""
+
+
+def wait_until(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+@contextmanager
+def background_sweep(path, env):
+    log = path.with_suffix(".log")
+    with log.open("w") as file:
+        sweep = subprocess.Popen(
+            [sys.executable, "-m", "orchestrator.sweep", path],
+            env=env,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        yield sweep, log
+    finally:
+        end_tree(sweep)
+
+
+def endless_study(folder):
+    return write_study(folder, trial=SMALL["trial"] | {"epochs": 100_000})
+
+
+def has_checkpoint(folder):
+    return any(folder.glob("runs/small/trials/*/checkpoint-*.json"))
+
+
+def test_a_killed_worker_driver_and_node_change_no_result(cluster, tmp_path):
+    assert "all 4 trials equal" in faults.inject(cluster, tmp_path, kills=3, seed=0)
+
+
+def test_ctrl_c_ends_a_private_ray_and_keeps_the_work(tmp_path):
+    with background_sweep(endless_study(tmp_path), os.environ) as (sweep, log):
+        wait_until(lambda: has_checkpoint(tmp_path) or sweep.poll() is not None)
+        processes = psutil.Process(sweep.pid).children(recursive=True)
+        # A terminal sends it to the whole group.
+        os.killpg(sweep.pid, signal.SIGINT)
+        assert sweep.wait(120) == 130, log.read_text()
+    assert "Interrupted" in log.read_text() and "Traceback" not in log.read_text()
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert has_checkpoint(tmp_path)
+    assert runs_in(tmp_path / "runs/small")[1]["small seed 0"].info.status == "KILLED"
+
+
+def test_ray_job_stop_frees_the_workers_and_the_output(cluster, tmp_path):
+    def job(*arguments):
+        action, *rest = arguments
+        command = ["ray", "job", action, "--address", cluster.dashboard, *rest]
+        subprocess.run(command, env=cluster.env, check=True, capture_output=True, timeout=120)
+
+    sweep = ["python", "-m", "orchestrator.sweep", endless_study(tmp_path)]
+    job("submit", "--no-wait", "--submission-id", "endless", "--", *sweep)
+    try:
+        wait_until(lambda: has_checkpoint(tmp_path))
+        second = command("sweep", tmp_path / "study.yaml", env=cluster.env)
+        assert second.returncode == 2 and "another sweep is running" in second.stderr
+        assert re.search(
+            r"small seed 0: epoch \d+/100000", command("status", tmp_path / "runs/small").stdout
+        )
+    finally:
+        job("stop", "endless")
+    wait_until(lambda: not cluster.trial_workers())
+    assert "small: not running" in command("status", tmp_path / "runs/small").stdout
+
+
+def test_data_and_output_that_a_node_cannot_reach_are_found_before_training(cluster, tmp_path):
+    for number in range(80):
+        (folder := tmp_path / f"faces/G{number % 2}/id{number % 20}").mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.new("RGB", (8, 8), (number, 0, 0)).save(folder / f"{number}.png")
+    # This path is the driver's folder to the driver, and another one to every other process.
+    here = "/proc/self/cwd"
+    path = write_study(
+        tmp_path, data={"train": f"{here}/faces", "validation": 0.3}, output=f"{here}/out"
+    )
+    done = command("sweep", path, env=cluster.env, cwd=tmp_path)
+    assert done.returncode == 2, done.stdout + done.stderr
+    assert f"cannot read {here}/faces/G0/" in done.stderr
+    assert f"cannot see the driver's files in {here}/out" in done.stderr
+    assert not (tmp_path / "out/trials").exists()
+
+
+def test_a_node_that_the_autoscaler_may_add_is_waited_for(cluster, tmp_path):
+    def autoscaler(state):
+        script = [sys.executable, "-c", ANNOUNCE_AUTOSCALER, cluster.env["RAY_ADDRESS"], state]
+        subprocess.run(script, env=cluster.env, check=True, timeout=120)
+
+    autoscaler("on")
+    node = None
+    try:
+        with background_sweep(write_study(tmp_path, resources={"cpus": 3}), cluster.env) as (
+            sweep,
+            log,
+        ):
+            wait_until(lambda: "Waiting for nodes" in log.read_text() or sweep.poll() is not None)
+            node = cluster.add_node(cpus=4)
+            assert sweep.wait(300) == 0, log.read_text()
+    finally:
+        autoscaler("off")
+        if node is not None:
+            end_tree(node)
+    assert set(pd.read_parquet(tmp_path / "runs/small/results.parquet")["status"]) == {"finished"}

@@ -1,0 +1,139 @@
+"""Output on an S3 server and tracking on an MLflow server, both real processes on loopback."""
+
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from pyarrow import fs
+
+from analysis.errors import InputError
+from analysis.mlflow_runs import all_runs, open_client, read_results
+from benchmarks.local_cluster import end_tree, free_port, wait_for_port
+from orchestrator.commands import pareto, status
+from orchestrator.store.files import Files, stored_results
+from orchestrator.store.lock import hold_output
+from tests.orchestrator.support import command, run_driver, small_study, train, write_study
+
+SECRET = "hunter2hunter2"
+
+
+class Server:
+    def __init__(self, folder, *arguments):
+        self.port, self._folder, self._arguments = free_port(), folder, arguments
+
+    def start(self):
+        where = ["--host", "127.0.0.1", "--port", str(self.port)]
+        with (self._folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", *self._arguments, *where],
+                cwd=self._folder,
+                stdout=log,
+                stderr=log,
+            )
+        wait_for_port(self.port, self.process)
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    s3 = Server(tmp_path_factory.mktemp("s3"), "moto.server")
+    mlflow = Server(tmp_path_factory.mktemp("mlflow"), "mlflow", "server", "--workers", "1")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+        try:
+            s3.start()
+            mlflow.start()
+            yield s3, mlflow
+        finally:
+            for server in (s3, mlflow):
+                if hasattr(server, "process"):
+                    end_tree(server.process)
+
+
+@pytest.fixture
+def bucket(servers, request):
+    """An output URI with credentials in it."""
+    name = f"bucket{abs(hash(request.node.name))}"
+    options = f"scheme=http&endpoint_override=127.0.0.1:{servers[0].port}&region=us-east-1"
+    system, _ = fs.FileSystem.from_uri(
+        f"s3://key:{SECRET}@{name}?{options}&allow_bucket_creation=true"
+    )
+    system.create_dir(name)
+    return f"s3://key:{SECRET}@{name}/study?{options}"
+
+
+def test_workers_on_two_nodes_write_to_s3_and_no_credential_is_kept(
+    cluster, servers, bucket, tmp_path, capsys
+):
+    tracking = f"http://user:{SECRET}@127.0.0.1:{servers[1].port}"
+    variants = {"Both": {"pair_loss": "descon"}}
+    path = write_study(
+        tmp_path,
+        name="remote",
+        output=bucket,
+        tracking=tracking,
+        resources={"workers": 2},
+        variants=variants,
+    )
+    done = command("sweep", path, env=cluster.env)
+    assert done.returncode == 0 and "Warning: Cannot" not in done.stdout, done.stdout + done.stderr
+    results, files = stored_results(bucket), Files(bucket)
+    assert set(results["status"]) == {"finished"}
+    assert b"2 x CPU" in files.read(f"trials/{results['trial'][0]}/model.json")
+    pd.testing.assert_frame_equal(read_results(tracking, "remote"), results)
+    status.run(bucket)
+    pareto.run(bucket, tmp_path / "front.csv")
+
+    client = open_client(tracking)
+    runs = list(all_runs(client, client.get_experiment_by_name("remote").experiment_id))
+    assert "pareto.png" in [
+        artifact.path for artifact in client.list_artifacts(runs[0].info.run_id)
+    ]
+    texts = [
+        done.stdout,
+        done.stderr,
+        capsys.readouterr().out,
+        *(str(run.to_dictionary()) for run in runs),
+    ]
+    texts += [files.read(name).decode("latin-1") for name in files.sizes("")]
+    texts += [log.read_text("latin-1") for log in cluster.temporary.glob("session_2*/logs/**/*.*")]
+    assert "remote: finished" in texts[2] and not [text for text in texts if SECRET in text]
+
+
+def test_on_s3_a_live_lease_blocks_and_a_dead_one_does_not(bucket):
+    files = Files(bucket)
+    # As a sweep that was killed leaves it.
+    files.write(".lease", b"dead")
+    with (
+        hold_output(files),
+        pytest.raises(InputError, match="another sweep") as refusal,
+        hold_output(files),
+    ):
+        pass
+    assert SECRET not in str(refusal.value) and not files.exists(".lease")
+
+
+def test_training_outlives_the_mlflow_server_and_its_runs_are_filled_in_later(
+    servers, tmp_path, caplog, capsys
+):
+    server = servers[1]
+    tracking = f"http://user:{SECRET}@127.0.0.1:{server.port}"
+    study = small_study(tmp_path, tracking=tracking, seeds=[0, 1, 2])
+    run_driver(study, limit=1)
+
+    def without_the_server(job, study):
+        end_tree(server.process)
+        return train(job, study)
+
+    outcome = run_driver(study, without_the_server)
+    said = caplog.text + capsys.readouterr().out
+    assert set(outcome.results["status"]) == {"finished"} and len(outcome.results) == 6
+    assert "MLflow is incomplete" in said and SECRET not in said
+
+    server.start()
+    results, client = run_driver(study, work=pytest.fail).results, open_client(tracking)
+    runs = all_runs(client, client.get_experiment_by_name("small").experiment_id)
+    trials = [run.info.run_id for run in runs if "trial" in run.data.tags]
+    assert sorted(trials) == sorted(set(results["run_id"])) and len(trials) == 3
+    for run_id in trials:
+        assert [point.step for point in client.get_metric_history(run_id, "train/loss")] == [1, 2]
