@@ -20,11 +20,11 @@ _NODE = """
 import sys, threading, ray
 from ray._private.node import Node
 from ray._private.parameter import RayParams
-address, cpus, agent_port = sys.argv[1:]
+address, cpus, agent_port, folder = sys.argv[1:]
 parameters = RayParams(
     gcs_address=address, node_ip_address="127.0.0.1", num_cpus=int(cpus), num_gpus=0,
     min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=int(agent_port),
-    object_store_memory=200_000_000,
+    object_store_memory=200_000_000, temp_dir=folder,
 )
 node = Node(parameters, head=False)
 threading.Event().wait()
@@ -114,7 +114,9 @@ class LocalCluster:
         shutil.rmtree(self.temporary, ignore_errors=True)
 
     def add_node(self, cpus: int = 1) -> subprocess.Popen[bytes]:
-        arguments = [self.env["RAY_ADDRESS"], str(cpus), str(agent := free_port())]
+        # Nodes that share a folder replace each other's copy of a job's working folder.
+        folder = self.temporary / str(len(self._processes))
+        arguments = [self.env["RAY_ADDRESS"], str(cpus), str(agent := free_port()), str(folder)]
         return self._start([sys.executable, "-c", _NODE, *arguments], agent)
 
     def trial_workers(self) -> list[psutil.Process]:

@@ -22,7 +22,7 @@ from analysis.metrics import METRICS
 from analysis.results import VALIDATION
 from orchestrator.plan import CellPlan, Plan, Trial
 from orchestrator.ranking import promotion_order
-from search_spaces.cell import Cell, Values
+from search_spaces.cell import Cell, Picker, Values
 from search_spaces.distributions import Choice, Distribution, Range
 from trainers.identifiers import derive_seed, random_stream
 
@@ -31,15 +31,13 @@ _RECENT_TRIALS, _BEST_OLDER_TRIALS = 150, 50
 
 
 def propose(plan: Plan, entry: CellPlan) -> Values:
-    """Values that the cell has not tried. Its first are its own settings, if they are in range."""
+    """Values that the cell has not tried. Its first are its own, wherever those are in range."""
     cell, study = entry.cell, plan.study
     tried = {trial.recipe.id for trial in entry.search}
 
     def is_new(values: Values) -> bool:
         return cell.recipe(values, study.search.seed).id not in tried
 
-    if not entry.search and (own := cell.fit({})) is not None:
-        return own
     # Seeded from the trial's number: a fixed seed would repeat the first points on every resume.
     seed = derive_seed(study.search.seed, len(entry.search))
     sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
@@ -47,14 +45,17 @@ def propose(plan: Plan, entry: CellPlan) -> Values:
         at_random = min(10, max(4, cell.budget // 3))
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=at_random)
     optuna_study = rebuild(plan, entry, sampler)
-    if is_new(values := _ask(optuna_study, cell)):
+    if not entry.search:
+        return cell.fit({}, otherwise=_ask(optuna_study)) or {}
+    if is_new(values := cell.draw(_ask(optuna_study))):
         return values
     if cell.all_points:
         order = random_stream(seed).permutation(len(cell.all_points))
         return next(filter(is_new, (cell.all_points[index] for index in order)))
     optuna_study.sampler = optuna.samplers.RandomSampler(seed)
     # With every digit, since a narrow range may have run out of short values.
-    return next(filter(is_new, (_ask(optuna_study, cell, short=False) for _ in range(_REDRAWS))))
+    draws = (cell.draw(_ask(optuna_study, short=False)) for _ in range(_REDRAWS))
+    return next(filter(is_new, draws))
 
 
 def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
@@ -116,7 +117,7 @@ def _frozen(
     )
 
 
-def _ask(optuna_study: optuna.Study, cell: Cell, short: bool = True) -> Values:
+def _ask(optuna_study: optuna.Study, short: bool = True) -> Picker:
     trial = optuna_study.ask()
 
     def pick(key: str, distribution: Distribution) -> Any:
@@ -127,7 +128,7 @@ def _ask(optuna_study: optuna.Study, cell: Cell, short: bool = True) -> Values:
         value = suggest(key, **_range_arguments(distribution))
         return distribution.tidy(value) if short or distribution.step else value
 
-    return cell.draw(pick)
+    return pick
 
 
 def _optuna_distribution(distribution: Distribution) -> BaseDistribution:

@@ -18,6 +18,7 @@ from trainers.recipe import Recipe, stage_settings
 
 # Searched values by dotted key. Only keys that exist for the other values are present.
 Values = Mapping[str, Any]
+Picker = Callable[[str, Distribution], Any]
 _MAX_LISTED_POINTS = 2000
 
 
@@ -69,7 +70,7 @@ class Cell:
         """Identifies the cell's search under any name."""
         return digest(self.recipe({}, 0).config, {key: str(d) for key, d in self.space.items()})
 
-    def draw(self, pick: Callable[[str, Distribution], Any]) -> Values:
+    def draw(self, pick: Picker) -> Values:
         """Pick a value for each key that exists, given the values picked so far."""
         values: dict[str, Any] = {}
         while True:
@@ -81,10 +82,11 @@ class Cell:
                 return {key: value for key, value in values.items() if has_key(settings, key)}
             values[waiting[0]] = pick(waiting[0], self.space[waiting[0]])
 
-    def fit(self, values: Values) -> Values | None:
+    def fit(self, values: Values, otherwise: Picker | None = None) -> Values | None:
         """The values as a point of this cell's space, or None if they lie outside it.
 
-        A key that they lack takes the value that it has when it is not searched.
+        A key that they lack takes the value that it has when it is not searched. With
+        `otherwise`, a value outside the space is replaced by what that picks.
         """
         picked: dict[str, Any] = {}
 
@@ -101,6 +103,8 @@ class Cell:
                     for option in distribution.options
                     if self.settings({**picked, key: option}) == unsearched
                 ]
+            if not fitting and otherwise is not None:
+                fitting = [otherwise(key, distribution)]
             # An empty list raises the LookupError.
             picked[key] = fitting[0]
             return picked[key]

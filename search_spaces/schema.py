@@ -101,8 +101,8 @@ class EarlyStop(Block):
     # Where a trial pauses, as shares of its epochs, and the share of trials that go on each time.
     rungs: Annotated[
         list[Rate], _ONE_IS_A_LIST, _DISTINCT, AfterValidator(sorted), Field(min_length=1)
-    ] = [0.22, 0.45]
-    keep: Rate = 0.33
+    ] = [0.25]
+    keep: Rate = 0.25
 
 
 class Search(VariantSearch):

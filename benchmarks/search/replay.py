@@ -38,11 +38,12 @@ STRATEGIES: dict[str, dict[str, Any]] = {
     "random": {"sampler": "random"},
     "tpe": {},
     "tpe, early_stop: true": {"early_stop": True},
-    "tpe, rungs 0.11 0.33": {"early_stop": {"rungs": [0.11, 0.33]}},
-    "tpe, rungs 0.22 0.45": {"early_stop": {"rungs": [0.22, 0.45]}},
-    "tpe, rung 0.11": {"early_stop": {"rungs": [0.11]}},
-    "tpe, rung 0.22": {"early_stop": {"rungs": [0.22]}},
-    "tpe, rung 0.45": {"early_stop": {"rungs": [0.45]}},
+    "rung 0.25, keep 0.33": {"early_stop": {"rungs": [0.25], "keep": 0.33}},
+    "rung 0.25, keep 0.15": {"early_stop": {"rungs": [0.25], "keep": 0.15}},
+    "rung 0.33, keep 0.2": {"early_stop": {"rungs": [0.33], "keep": 0.2}},
+    "rung 0.45, keep 0.33": {"early_stop": {"rungs": [0.45], "keep": 0.33}},
+    "0.25 and 0.45, keep 0.33": {"early_stop": {"rungs": [0.25, 0.45], "keep": 0.33}},
+    "0.11 and 0.33, keep 0.33": {"early_stop": {"rungs": [0.11, 0.33], "keep": 0.33}},
 }
 
 
@@ -70,8 +71,15 @@ def replay(search: dict[str, Any], seed: int) -> NDArray[np.float64]:
     trials = budget if search.get("early_stop") else RANDOM_TRIALS
     study_keys = STUDY | {
         "data": {"train": "synthetic", "validation": 0.3},
-        # Outside the range, so that no search starts from a point that is known to be good.
-        "trial": STUDY["trial"] | {"optimizer.lr": 2},
+        # Outside the space, so that no search starts from a point that is known to be good.
+        "trial": STUDY["trial"]
+        | {
+            "head": "arcface",
+            "head.scale": 99,
+            "optimizer.lr": 2,
+            "pair_loss.weight": 9,
+            "pair_loss.sampling": "semi_hard",
+        },
         "search": {"space": STUDY["search"]["space"], "trials": trials, "seed": 1 + seed, **search},
     }
     shares, finished = [0.0], []

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 
 from analysis.errors import InputError
 
@@ -59,6 +59,16 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+@contextmanager
+def _patched(module: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(module, name)
+    setattr(module, name, value)
+    try:
+        yield
+    finally:
+        setattr(module, name, before)
+
+
 def _join(stack: ExitStack) -> None:
     address = os.environ["RAY_ADDRESS"]
     if address.startswith("http"):
@@ -94,8 +104,7 @@ def _start_private(stack: ExitStack, needs_dashboard: bool) -> None:
         **_token_variables(),
     }
     stack.enter_context(environment(variables))
-    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    stack.enter_context(_patched(ray_constants, "ENABLE_RAY_CLUSTER", False))
 
     # Ray asks the Azure, Google and AWS metadata services who they are, even with statistics
     # off, unless this file is in its home folder. So its servers get a home of their own.
@@ -115,6 +124,8 @@ def _start_private(stack: ExitStack, needs_dashboard: bool) -> None:
 
 
 def _initialise(stack: ExitStack, **arguments: Any) -> None:
+    # Ray prints a paragraph for each dead worker whatever it is told. We report those ourselves.
+    stack.enter_context(_patched(worker, "print_to_stdstream", lambda *_, **__: None))
     stack.callback(ray.shutdown)
     handler = signal.getsignal(signal.SIGTERM)
     ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **arguments)

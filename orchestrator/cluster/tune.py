@@ -7,6 +7,7 @@ dispatcher has next. Its own snapshots are never restored, because they lag behi
 import logging
 import tempfile
 import time
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -165,7 +166,9 @@ class _Watcher(TrialProgressCallback):
         self._end(trial, trial.last_result["failure"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        self._end(trial, lost_worker(trial.get_error()))
+        # `trial.get_error` reads a copy that Tune has not made yet.
+        file = Path(trial.error_file or "")
+        self._end(trial, lost_worker(file.read_text() if file.is_file() else "no reason given"))
 
     def _end(self, trial: Trial, failure: Failure | None) -> None:
         if job := self._bridge.jobs.pop(trial.trial_id, None):

@@ -19,7 +19,8 @@ _FAILURES_SHOWN = 5
 
 def run(file: Path, overrides: Sequence[str], output: str | None, retry_failed: bool) -> int:
     # Slurm and `ray job stop` send SIGTERM, which then ends the sweep as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     study = with_lasting_output(load_study(file, overrides, output))
     outcome = run_study(study, retry_failed=retry_failed)
     print_front(outcome.fronts)

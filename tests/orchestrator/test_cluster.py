@@ -104,6 +104,7 @@ def test_a_dead_worker_is_replaced_and_a_failing_cell_ends_nothing_else(cluster,
     }
     done = command("sweep", write_study(tmp_path, variants=variants), env=cluster.env, cwd="/")
     assert done.returncode == 1 and done.stderr == "", done.stdout + done.stderr
+    assert "Dies seed 0: failed: its worker died" in done.stdout and "raylet" not in done.stdout
     assert "Dies seed 0: resumed after epoch 1" in done.stdout
     assert "No trial finished in: Raises" in done.stdout
     results = pd.read_parquet(tmp_path / "runs/small/results.parquet").groupby("cell").first()

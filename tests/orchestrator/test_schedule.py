@@ -44,6 +44,11 @@ def test_the_fairest_configuration_above_the_floor_gets_the_final_seeds(tmp_path
 def test_a_search_starts_from_the_cells_own_settings(tmp_path):
     plan, _ = run_schedule(study_in(tmp_path, "pair_loss.weight=0.37"), WORK)
     assert weights(plan.cells["DeSCon"])[0] == 0.37
+    wider = study_in(
+        tmp_path, "pair_loss.weight=0.37", "search.space.pair_loss.k=[2, 3]", "output=b"
+    )
+    first = run_schedule(wider, WORK)[0].cells["DeSCon"].search[0].values
+    assert first["pair_loss.weight"] == 0.37 and first["pair_loss.k"] in (2, 3)
 
 
 def test_test_sets_steer_nothing(tmp_path):

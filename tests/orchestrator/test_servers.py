@@ -96,7 +96,9 @@ def test_workers_on_two_nodes_write_to_s3_and_no_credential_is_kept(
         *(str(run.to_dictionary()) for run in runs),
     ]
     texts += [files.read(name).decode("latin-1") for name in files.sizes("")]
-    texts += [log.read_text("latin-1") for log in cluster.temporary.glob("session_2*/logs/**/*.*")]
+    texts += [
+        log.read_text("latin-1") for log in cluster.temporary.glob("**/session_2*/logs/**/*.*")
+    ]
     assert "remote: finished" in texts[2] and not [text for text in texts if SECRET in text]
 
 
