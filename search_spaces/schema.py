@@ -63,7 +63,8 @@ class Block(BaseModel):
     @classmethod
     def _refuse_true(cls, value: Any, info: ValidationInfo) -> Any:
         # pydantic would read it as 1.
-        if value is True and cls.model_fields[str(info.field_name)].annotation is not bool:
+        field = cls.model_fields[str(info.field_name)]
+        if value is True and field.annotation is not bool and _ON_IS_EMPTY not in field.metadata:
             raise ValueError("it needs a value, not true")
         return value
 

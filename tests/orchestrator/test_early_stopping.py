@@ -58,6 +58,13 @@ def test_both_ends_of_the_front_survive_on_a_fraction_of_the_epochs(tmp_path):
     assert run_schedule(halved(tmp_path), WORK)[1] == []
 
 
+@pytest.mark.parametrize(
+    ("value", "goal"), [("true", 2), ("on", 2), ("off", 10), ("{rungs: 0.5}", 5)]
+)
+def test_early_stop_is_a_switch_or_has_settings(tmp_path, value, goal):
+    assert run_schedule(halved(tmp_path, f"search.early_stop={value}"), WORK, 1)[1][0].epoch == goal
+
+
 def test_a_search_too_small_to_halve_still_finishes_one_trial(tmp_path):
     plan, _ = run_schedule(halved(tmp_path, "search.trials=2"), WORK)
     assert Counter(trial.status for trial in plan.trials()) == {"stopped": 1, "finished": 2}
