@@ -158,18 +158,21 @@ class _Watcher(TrialProgressCallback):
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
         self._bridge = bridge
-
-    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        self._bridge.dispatcher.tick()
+        self._ended: dict[str, Failure | None] = {}
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        self._end(trial, trial.last_result["failure"])
+        self._ended[trial.trial_id] = trial.last_result["failure"]
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
         # `trial.get_error` reads a copy that Tune has not made yet.
         file = Path(trial.error_file or "")
-        self._end(trial, lost_worker(file.read_text() if file.is_file() else "no reason given"))
+        reason = file.read_text() if file.is_file() else "no reason given"
+        self._ended.setdefault(trial.trial_id, lost_worker(reason))
 
-    def _end(self, trial: Trial, failure: Failure | None) -> None:
-        if job := self._bridge.jobs.pop(trial.trial_id, None):
-            self._bridge.dispatcher.job_ended(job, failure)
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        # Only here does an exception end the sweep. In the two above, Tune would swallow it.
+        while self._ended:
+            trial_id, failure = self._ended.popitem()
+            if job := self._bridge.jobs.pop(trial_id, None):
+                self._bridge.dispatcher.job_ended(job, failure)
+        self._bridge.dispatcher.tick()

@@ -99,6 +99,16 @@ def test_ray_job_stop_frees_the_workers_and_the_output(cluster, tmp_path):
     assert "small: not running" in command("status", tmp_path / "runs/small").stdout
 
 
+def test_a_worker_that_finds_the_disk_full_ends_the_sweep_with_a_message(cluster, tmp_path):
+    (tmp_path / "filling.py").write_text(
+        "import errno, fairsweep\nclass Full(fairsweep.MarginHead):\n"
+        "    def lower(self, *_): raise OSError(errno.ENOSPC, 'No space left on device')\n"
+    )
+    done = command("sweep", write_study(tmp_path), "--set=head=filling:Full", env=cluster.env)
+    assert done.returncode == 1 and done.stdout.count("started") == 1
+    assert re.fullmatch("Error: the sweep stopped.*No space left on device.*\n", done.stderr)
+
+
 def test_data_and_output_that_a_node_cannot_reach_are_found_before_training(cluster, tmp_path):
     for number in range(80):
         (folder := tmp_path / f"faces/G{number % 2}/id{number % 20}").mkdir(
