@@ -30,8 +30,8 @@ VICTIMS = ("worker", "driver", "node")
 _SECONDS_OF_PATIENCE = 300
 
 
-def write_grid(folder: Path, kills: int) -> Path:
-    """Four trials that carry every kind of state, with enough epochs to outlast the kills."""
+def write_grid(folder: Path, epochs: int) -> Path:
+    """Four trials that between them carry every kind of state."""
     study = {
         "data": {
             "train": {"format": "synthetic", "identities": 150},
@@ -42,7 +42,7 @@ def write_grid(folder: Path, kills: int) -> Path:
             "backbone": {"name": "tiny", "dropout": 0.1},
             "image_size": 16,
             "batch_size": 32,
-            "epochs": 4 + 3 * kills,
+            "epochs": epochs,
             "head.scale": 16,
         },
         "variants": {
@@ -76,9 +76,10 @@ class Sweep:
                     len(state.epochs) for _, state in Records(Files(str(self.output))).items()
                 )
 
-    def wait_for_progress(self) -> None:
-        before, deadline = self.epochs(), time.monotonic() + _SECONDS_OF_PATIENCE
-        while self.epochs() <= before or not self._cluster.trial_workers():
+    def wait_for_progress(self, epochs: int) -> None:
+        """Until at least this many epochs are stored, one of them new."""
+        goal, deadline = max(epochs, self.epochs() + 1), time.monotonic() + _SECONDS_OF_PATIENCE
+        while self.epochs() < goal or not self._cluster.trial_workers():
             if self.driver.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"the sweep ended or stalled early:\n{self._log()}")
             time.sleep(0.05)
@@ -93,7 +94,7 @@ class Sweep:
 
 def strike(victim: str, sweep: Sweep, cluster: LocalCluster, rng: random.Random) -> None:
     if victim == "worker":
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess, IndexError):
             rng.choice(cluster.trial_workers()).kill()
     elif victim == "node":
         end_tree(cluster.node)
@@ -130,21 +131,29 @@ def compare(calm: Path, struck: Path) -> int:
 
 
 def inject(cluster: LocalCluster, folder: Path, kills: int, seed: int) -> str:
-    rng, study = random.Random(seed), write_grid(folder, kills)
+    rng, epochs = random.Random(seed), 6 + kills
+    study = write_grid(folder, epochs)
+    # Over the first three trials' worth of epochs, so that the last kill still finds work.
+    moments = sorted(rng.randrange(3 * epochs) for _ in range(kills))
     victims = [VICTIMS[index % len(VICTIMS)] for index in range(kills)]
     rng.shuffle(victims)
     sweep = Sweep(cluster, study, "calm")
     try:
         sweep.finish()
         sweep = Sweep(cluster, study, "struck")
-        for number, victim in enumerate(victims, 1):
-            sweep.wait_for_progress()
+        for number, (victim, moment) in enumerate(zip(victims, moments, strict=True), 1):
+            sweep.wait_for_progress(moment)
             time.sleep(rng.uniform(0, 0.5))
             print(f"Kill {number}: the {victim}, after {sweep.epochs()} epochs", flush=True)
             strike(victim, sweep, cluster, rng)
         sweep.finish()
+        # A trial that was lost three times within one epoch waits for the next run.
+        if "failed" in set(pd.read_parquet(sweep.output / "results.parquet")["status"]):
+            sweep.start()
+            sweep.finish()
     finally:
         end_tree(sweep.driver)
+        cluster.wait_for_nodes()
     trials = compare(folder / "calm", folder / "struck")
     return f"After {dict(Counter(victims))} kills, all {trials} trials equal the calm run's."
 

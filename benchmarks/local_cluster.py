@@ -63,7 +63,8 @@ class LocalCluster:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.home = folder, folder / "home"
-        self._processes: list[subprocess.Popen[bytes]] = []
+        # Each node that was started, and a port that answers once it is up.
+        self._ports: dict[subprocess.Popen[bytes], int] = {}
         self._port, self._dashboard_port = free_port(), free_port()
         self.dashboard = f"http://127.0.0.1:{self._dashboard_port}"
         self._env = os.environ | {
@@ -102,27 +103,34 @@ class LocalCluster:
         try:
             flags = (f"--{name}={value}" for name, value in options.items())
             self._start(["ray", "start", "--head", "--block", *flags], agent)
+            self.wait_for_nodes()
             self.node = self.add_node()
+            self.wait_for_nodes()
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for process in reversed(self._processes):
+        for process in reversed(self._ports):
             end_tree(process)
         shutil.rmtree(self.temporary, ignore_errors=True)
 
     def add_node(self, cpus: int = 1) -> subprocess.Popen[bytes]:
         # Nodes that share a folder replace each other's copy of a job's working folder.
-        folder = self.temporary / str(len(self._processes))
+        folder = self.temporary / str(len(self._ports))
         arguments = [self.env["RAY_ADDRESS"], str(cpus), str(agent := free_port()), str(folder)]
         return self._start([sys.executable, "-c", _NODE, *arguments], agent)
+
+    def wait_for_nodes(self) -> None:
+        for process, port in self._ports.items():
+            if process.poll() is None or process is next(reversed(self._ports)):
+                wait_for_port(port, process)
 
     def trial_workers(self) -> list[psutil.Process]:
         """The processes of this cluster that run Tune's trials."""
         found = []
-        for process in (process for process in self._processes if process.poll() is None):
+        for process in (process for process in self._ports if process.poll() is None):
             for child in psutil.Process(process.pid).children(recursive=True):
                 with suppress(psutil.Error):
                     if "".join(child.cmdline()).startswith("ray::ImplicitFunc"):
@@ -134,6 +142,5 @@ class LocalCluster:
             process = subprocess.Popen(
                 command, env=self._env, cwd=self.folder, stdout=log, stderr=log
             )
-        self._processes.append(process)
-        wait_for_port(port, process)
+        self._ports[process] = port
         return process

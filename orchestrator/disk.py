@@ -17,13 +17,18 @@ def evict(plan: Plan, records: Records, running: Container[str]) -> int:
     for trial_id, state in records.items():
         if trial_id in running or trial_id in pending:
             continue
-        may_go_on = trial_id in current and current[trial_id].cell in searching
+        trial = current.get(trial_id)
+        is_stopped = trial is not None and trial.status == "stopped"
+        diverged = any(failure.cause == "diverged" for failure in state.failures)
+        is_over = (
+            state.has_model or diverged or (trial and is_stopped and trial.cell not in searching)
+        )
         for name, size in state.files.items():
-            # The cheapest loss goes first. A checkpoint that may yet be promoted costs the most.
+            # The cheapest loss goes first. A checkpoint that may yet be trained on costs the most.
             if name.endswith(".npy"):
                 cost = 2 if trial_id in finals else 1
             elif name.startswith("checkpoint-") and name.endswith(".pt"):
-                cost = 3 if may_go_on else 0
+                cost = 0 if is_over else 3 if is_stopped else 4
             else:
                 continue
             candidates.append((cost, trial_id in current, trial_id, name, size))

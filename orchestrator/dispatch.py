@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from analysis.errors import InputError
 from orchestrator import disk, time_cap
 from orchestrator.console import format_bytes
 from orchestrator.job import Job
@@ -43,7 +44,7 @@ class Dispatcher:
         self._tracker, self._progress = tracker, progress
         self._running: dict[str, Trial] = {}
         self._chores = [_Chore(self._look_for_epochs, 1), _Chore(self._write_status, 3)]
-        self._warned_of_limit = False
+        self._warned_of_limit, self._granted_share = False, 0.0
         self._replan()
 
     def next_job(self) -> Job | None:
@@ -66,6 +67,8 @@ class Dispatcher:
         if failure is not None and failure.cause == "disk_full":
             # Every other trial would fail too, and a search would take that for a result.
             raise OSError(failure.message)
+        if failure is not None and failure.cause == "changed":
+            raise InputError(f"{failure.message}. Run the sweep again to go on.")
         self._records.refresh(job.recipe.id)
         if job.recipe.stage is not None and failure is not None:
             self._records.refresh(job.recipe.stage.id)
@@ -95,16 +98,27 @@ class Dispatcher:
 
     def _extend_search(self, entry: CellPlan) -> None:
         study = self._schedule.study
-        is_open = self._records.search_share(study.max_hours) is None
-        if study.max_hours and is_open and (share := time_cap.closing_share(self._plan, entry)):
+        if study.max_hours and not self._may_extend(entry, study.max_hours):
+            counts = time_cap.closing_counts(self._plan, entry.next_share)
             # Recorded, or time that the final seeds did not need would open the search again.
-            self._records.close_searches(study.max_hours, share)
-            log.info(f"The searches end at {share:.0%} of their trials, to keep within max_hours.")
+            self._records.close_searches(study.max_hours, counts)
+            most = max(counts.values())
+            log.info(f"The searches end after at most {most} trial(s), to keep within max_hours.")
         else:
             values = propose(self._plan, entry)
             recipe = entry.cell.recipe(values, study.search.seed)
             self._records.add_proposal(Proposal(entry.cell.key, values, recipe.id))
         self._replan()
+
+    def _may_extend(self, entry: CellPlan, max_hours: float) -> bool:
+        """Every cell gets a first trial. After that a round must fit, and is granted whole."""
+        if not entry.search or self._records.capped_trials(max_hours):
+            return True
+        if entry.next_share > self._granted_share:
+            if not time_cap.fits(self._plan, entry.next_share, max_hours):
+                return False
+            self._granted_share = entry.next_share
+        return True
 
     def _look_for_epochs(self) -> None:
         advanced = False
@@ -121,11 +135,15 @@ class Dispatcher:
         write_status(self._plan, self._running, self._records.files)
 
     def _record_failure(self, job: Job, failure: Failure) -> None:
+        state, sets = self._records[job.recipe.id], self._schedule.study.data.evaluation
+        ids = [sets[name].id for name in job.evaluations]
         failure = replace(
             failure,
             invocation=self._schedule.invocation,
             resources=self._schedule.resources,
-            epochs=len(self._records[job.recipe.id].epochs),
+            epochs=len(state.epochs),
+            measured=len(state.measures),
+            lacking=[each for each in ids if (job.epoch, each) not in state.measures],
             time=time.time(),
         )
         self._records.add_failure(job.recipe.id, failure)

@@ -32,13 +32,22 @@ def goals(study: Study, entrants: Sequence[Entrant], more_to_come: bool) -> list
         scored, results, past, unscored = [], [], set(), 0
         for index in climbing:
             entrant, state = entrants[index], entrants[index].state
-            goal[index] = rung = max(1, round(share * entrant.epochs))
-            if rung == entrant.epochs or max(len(state.epochs), state.promoted_to) > rung:
+            if entrant.failed:
+                # It gives up its place to the next best.
+                goal[index] = entrant.epochs
+                continue
+            rung, reached = max(1, round(share * entrant.epochs)), len(state.epochs)
+            is_paused = not state.has_model and (reached, validation) in state.measures
+            if is_paused and reached > rung and (rung, validation) not in state.measures:
+                # The rungs have been moved since it paused. It competes with what it has.
+                rung = reached
+            goal[index] = rung
+            if rung == entrant.epochs or max(reached, state.promoted_to) > rung:
                 past.add(index)
             if (measures := state.measures.get((rung, validation))) is not None:
                 scored.append(index)
                 results.append(measures)
-            elif index not in past and not entrant.failed:
+            elif index not in past:
                 unscored += 1
         more_to_come = more_to_come or unscored > 0
         # Rounded up only at the end, so that at least one trial is always trained in full.

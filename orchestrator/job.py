@@ -60,14 +60,18 @@ class Workspace:
     plugin_folder: Path
 
 
+class _ChangedError(Exception):
+    """The worker would not train the recipe that the job names."""
+
+
 def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
     """Every worker of the job calls this. Only the first writes."""
     registry.allow_plugins_from(workspace.plugin_folder)
     run = _Run(job, workspace, worker)
     try:
         if revisions_of(job.recipe.settings) != job.recipe.revisions:
-            raise RuntimeError(
-                "this worker's code is not the driver's: a plug-in was edited during the sweep, "
+            raise _ChangedError(
+                "a worker's code is not the driver's: a plug-in was edited during the sweep, "
                 "or the nodes have different versions of fairsweep"
             )
         run.train()
@@ -85,6 +89,8 @@ def as_failure(error: BaseException) -> Failure:
         return Failure("diverged", message)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in message:
         return Failure("out_of_memory", f"out of memory: {message}")
+    if isinstance(error, _ChangedError):
+        return Failure("changed", message)
     if isinstance(error, DamagedRecordError):
         return Failure("damaged", f"{message}, so that run starts again")
     if isinstance(error, OSError):
@@ -118,7 +124,7 @@ class _Run:
             training.start_from(_load(TrialFolder(self._files, recipe.stage.id), MODEL))
         elif path := recipe.settings["weights"]:
             if summarise_weights(Path(path))[0] != recipe.inputs["weights"]:
-                raise RuntimeError(f"{path} has changed since the sweep began")
+                raise _ChangedError(f"{path} has changed since the sweep began")
             training.start_from(read_weights(Path(path)))
         self._backbone = training.backbone
         while training.epoch < self._job.epoch:

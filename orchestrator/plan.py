@@ -79,6 +79,11 @@ class CellPlan:
         return self.budget - len(self.search)
 
     @property
+    def next_share(self) -> float:
+        """The share of its budget that the search reaches with one more trial."""
+        return (len(self.search) + 1) / self.budget
+
+    @property
     def trials(self) -> list[Trial]:
         return self.search + self.finals
 
@@ -93,11 +98,14 @@ class CellPlan:
 
         A mean over seeds would move the floor, and so other cells' picks, when a seed is added.
         """
-        return self.search if self.cell.space else [t for t in self.finals if not t.failure][:1]
+        usable = [trial for trial in self.finals if trial.measures or not trial.failure]
+        return self.search if self.cell.space else usable[:1]
 
     @property
     def is_decided(self) -> bool:
-        return not self.unproposed and not any(trial.job for trial in self.deciding)
+        # Scoring on test sets decides nothing, so nothing waits for it.
+        open_trials = (t for t in self.deciding if t.job and VALIDATION not in t.measures)
+        return not self.unproposed and not any(open_trials)
 
     @property
     def can_propose(self) -> bool:
@@ -137,7 +145,7 @@ class Plan:
     def next_search(self) -> CellPlan | None:
         """The cell that proposes next. Cells take turns, so all searches advance evenly."""
         open_cells = [cell for cell in self.cells.values() if cell.can_propose]
-        return min(open_cells, key=lambda cell: len(cell.search) / cell.budget, default=None)
+        return min(open_cells, key=lambda cell: (bool(cell.search), cell.next_share), default=None)
 
     def ready_ahead(self) -> list[Trial]:
         """Stages that nothing waits for yet. They fill workers that would otherwise be idle."""

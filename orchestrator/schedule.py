@@ -1,6 +1,5 @@
 """What runs next: one function of the study and the stored records."""
 
-import math
 import uuid
 from dataclasses import replace
 
@@ -47,8 +46,9 @@ class Schedule:
 
     def _search(self, cell: Cell) -> CellPlan:
         budget = cell.budget
-        if (share := self.records.search_share(self.study.max_hours)) is not None and budget:
-            budget = max(1, math.floor(share * budget + 1e-9))
+        if counts := self.records.capped_trials(self.study.max_hours):
+            # A cell that came later gets as many as the others.
+            budget = min(budget, counts.get(cell.key, max(counts.values())))
         points = self._proposals.points(cell, budget)
         goals = [point.recipe.settings["epochs"] for point in points]
         if self.study.search.early_stop and points:
@@ -115,6 +115,13 @@ class Schedule:
         job = failure = None
         if lacking or (is_whole and not state.has_model):
             failure = self._failure(state, stage)
+            # A failure to score a trained model says nothing about other test sets.
+            if (
+                failure
+                and state.has_model
+                and list(failure.lacking) != [sets[n].id for n in lacking]
+            ):
+                failure = None
             job = None if failure else Job(recipe, goal, lacking)
         final, early = (measures, None) if is_whole else ({}, measures.get(VALIDATION))
         self._trials[key] = Trial(
@@ -136,7 +143,9 @@ class Schedule:
     def _entrant(self, cell: Cell, recipe: Recipe) -> halving.Entrant:
         state = self.records[recipe.id]
         failure = self._failure(state, self._stage(cell, recipe))
-        return halving.Entrant(recipe.settings["epochs"], state, failed=failure is not None)
+        return halving.Entrant(
+            recipe.settings["epochs"], state, failed=bool(failure) and not state.has_model
+        )
 
     def _failure(self, state: TrialState, stage: Trial | None) -> Failure | None:
         """The failure that keeps a trial from being started again, if there is one."""
@@ -145,11 +154,13 @@ class Schedule:
         if not state.failures:
             return None
         last = state.failures[-1]
+        if (last.epochs, last.measured) != (len(state.epochs), len(state.measures)):
+            return None
         if last.invocation != self.invocation:
             # What the recipe itself caused would happen again. The rest may have been mended.
             own_fault = last.cause in ("diverged", "out_of_memory", "error")
             stands = own_fault and last.resources == self.resources and not self._retry_failed
-            return last if stands and last.epochs == len(state.epochs) else None
+            return last if stands else None
         if last.cause not in ("lost", "damaged"):
             return last
         stuck = [

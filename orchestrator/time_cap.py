@@ -1,7 +1,9 @@
 """Ends the searches evenly, early enough for the final seeds to finish within `max_hours`."""
 
+import math
+
 from orchestrator.estimates import Estimates
-from orchestrator.plan import CellPlan, Plan
+from orchestrator.plan import Plan
 
 # A longer pause between epochs means that no sweep was running.
 _LONGEST_OVERHEAD = 120.0
@@ -18,16 +20,19 @@ def time_spent(plan: Plan) -> tuple[float, float]:
     return clock, sum(end - start for start, end in spans)
 
 
-def closing_share(plan: Plan, entry: CellPlan) -> float | None:
-    """The share of their budgets at which all searches must end, or None if this cell may go on."""
-    reached = max(len(e.search) / e.budget for e in plan.cells.values() if e.budget)
-    wanted = (len(entry.search) + 1) / entry.budget
-    # A cell may always catch up with the others. Only a new round must fit, and fit whole.
-    if plan.study.max_hours is None or wanted <= reached or not entry.search:
-        return None
+def fits(plan: Plan, share: float, max_hours: float) -> bool:
+    """Whether all searches can reach this share of their trials, and the final seeds still run."""
     clock, summed = time_spent(plan)
     if not summed:
-        return None
+        return True
     # At the pace so far, which takes in the cluster's size and every overhead.
-    needed = Estimates(plan).seconds_left(wanted) * clock / summed
-    return reached if clock + needed > plan.study.max_hours * 3600 else None
+    return clock + Estimates(plan).seconds_left(share) * clock / summed <= max_hours * 3600
+
+
+def closing_counts(plan: Plan, share: float) -> dict[str, int]:
+    """Each search's trials, by its key, if all end just short of this share."""
+    return {
+        entry.cell.key: max(1, len(entry.search), math.ceil(share * entry.budget - 1e-9) - 1)
+        for entry in plan.cells.values()
+        if entry.budget
+    }

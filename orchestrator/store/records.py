@@ -41,8 +41,13 @@ class Records:
             trial, _, name = path.partition("/")
             sizes[trial][name] = size
         self._states = {trial: self.folder(trial).state(sizes[trial]) for trial in sizes}
-        caps = [files.read_record(f"caps/{n}") for n in files.sizes("caps") if n.endswith(".json")]
-        self._search_shares = {cap["max_hours"]: cap["share"] for cap in caps}
+        self._caps: dict[float | None, dict[str, int]] = {}
+        for name in (name for name in files.sizes("caps") if name.endswith(".json")):
+            try:
+                cap = files.read_record(f"caps/{name}")
+                self._caps[cap["max_hours"]] = cap["trials"]
+            except DamagedRecordError as error:
+                log.warning(f"{error}, so the searches' end is decided again.")
 
     def __getitem__(self, trial: str) -> TrialState:
         return self._states.get(trial, _NOTHING)
@@ -71,15 +76,14 @@ class Records:
             folder.write_promotion(promoted_to)
             self._states[recipe.id] = replace(state, promoted_to=promoted_to)
 
-    def search_share(self, max_hours: float | None) -> float | None:
-        """The share of their trials at which this cap ended the searches, if it has."""
-        return self._search_shares.get(max_hours)
+    def capped_trials(self, max_hours: float | None) -> dict[str, int]:
+        """Each search's trials by its key, if this cap has ended the searches."""
+        return self._caps.get(max_hours, {})
 
-    def close_searches(self, max_hours: float, share: float) -> None:
-        self.files.write_record(
-            f"caps/{max_hours!r}.json", {"max_hours": max_hours, "share": share}
-        )
-        self._search_shares[max_hours] = share
+    def close_searches(self, max_hours: float, trials: dict[str, int]) -> None:
+        record = {"max_hours": max_hours, "trials": trials}
+        self.files.write_record(f"caps/{max_hours!r}.json", record)
+        self._caps[max_hours] = trials
 
     def add_proposal(self, proposal: Proposal) -> None:
         self.files.write_record(f"proposals/{self._next_proposal:06d}.json", vars(proposal))

@@ -12,7 +12,9 @@ from orchestrator.store.files import DRAFT_SUFFIX, DamagedRecordError, Files, co
 from trainers.recipe import Recipe
 
 MODEL = "model.pt"
-Cause = Literal["diverged", "out_of_memory", "error", "lost", "damaged", "storage", "disk_full"]
+Cause = Literal[
+    "diverged", "out_of_memory", "error", "lost", "damaged", "storage", "disk_full", "changed"
+]
 _PROMOTION = "promotions/"
 
 log = logging.getLogger("fairsweep")
@@ -34,10 +36,13 @@ class Epoch:
 class Failure:
     cause: Cause
     message: str
-    # Which run of `fairsweep sweep` met it, with what `resources`, after how many epochs.
+    # Which run of `fairsweep sweep` met it, and with what `resources`.
     invocation: str = ""
     resources: str = ""
+    # How far the trial had come, and the ids of the sets that it had yet to be scored on.
     epochs: int = 0
+    measured: int = 0
+    lacking: Sequence[str] = ()
     time: float = field(default_factory=time.time)
 
 

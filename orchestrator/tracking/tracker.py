@@ -107,7 +107,7 @@ class Tracker:
 
     def _report(self, error: Exception) -> None:
         if not self._failing:
-            reason = str(error).partition("\n")[0][:200]
+            reason = without_credentials(str(error)).partition("\n")[0][:200]
             message = f"Cannot write to MLflow at {self.uri}: {reason}. No result is lost by this."
             log.warning(without_credentials(message))
         self._failing = True

@@ -13,7 +13,7 @@ from orchestrator import ranking, search
 from orchestrator.dispatch import Dispatcher
 from orchestrator.progress import Progress
 from orchestrator.store.files import Files
-from orchestrator.store.trial_folder import MODEL, Epoch, TrialFolder
+from orchestrator.store.trial_folder import MODEL, Epoch, Failure, TrialFolder
 from tests.orchestrator.support import (
     NoTracker,
     by_formula,
@@ -81,6 +81,20 @@ def test_a_promotion_stands_while_later_results_come_in(tmp_path):
     # As after a crash: the held job is still owed, and the final seeds wait for it.
     plan = new_schedule(schedule.study).plan()
     assert [trial.job for trial in plan.ready()] == [held] and not plan.cells["small"].finals
+
+
+def test_promoted_trials_that_diverge_make_room_for_the_next_best(tmp_path):
+    def best_diverge(settings, dataset, seed, epoch):
+        late = epoch > 1 and settings["optimizer.lr"] <= 0.06
+        return Failure("diverged", "nan") if late else score(settings, dataset, seed, epoch)
+
+    entry = run_schedule(halved(tmp_path), by_formula(best_diverge))[0].cells["small"]
+    assert entry.selected == {"optimizer.lr": 0.07}
+
+
+def test_moving_a_rung_earlier_does_not_continue_the_stopped_trials(tmp_path):
+    run_schedule(halved(tmp_path, "search.early_stop={rungs: 0.4}"), WORK)
+    assert run_schedule(halved(tmp_path, "search.early_stop={rungs: 0.1}"), WORK)[1] == []
 
 
 def test_the_sampler_is_never_told_early_values(tmp_path):
@@ -153,3 +167,15 @@ def test_a_cap_stops_cells_evenly_and_keeps_time_for_the_final_seeds(tmp_path, h
     assert new_schedule(study).plan().runs_left() == 0
     raised = run_schedule(small_study(tmp_path, "max_hours=9", **keys), clock)[0]
     assert [len(entry.search) for entry in raised.cells.values()] == [12] * 3
+
+
+@pytest.mark.parametrize("few", [1, 2])
+def test_a_cap_holds_beside_a_small_search_and_after_more_trials_are_asked_for(tmp_path, few):
+    keys = {
+        "variants": {"A": {"search": {"trials": few}}, "B": {"head": "cosface"}},
+        "search": {"trials": 20, "space": {"optimizer.lr": {"low": 0.01, "high": 1}}},
+        "max_hours": 0.51,
+    }
+    run_schedule(small_study(tmp_path, **keys), clock := Clock())
+    assert clock.minutes == 30
+    assert run_schedule(small_study(tmp_path, "search.trials=100", **keys), clock)[1] == []

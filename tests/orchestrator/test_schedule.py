@@ -194,6 +194,19 @@ def test_the_random_sampler_ignores_results(tmp_path):
     assert found[0] == found[1]
 
 
+def test_a_test_set_that_cannot_be_scored_changes_no_pick_and_can_be_replaced(tmp_path):
+    picked = run_schedule(study_in(tmp_path), WORK)[0].cells["DeSCon"].selected
+    bad, good = (
+        study_in(tmp_path, f"data.test.new={{format: synthetic, seed: {n}}}") for n in (1, 2)
+    )
+    plan, jobs = run_schedule(bad, lambda job, study: Failure("error", "cannot score"))
+    assert plan.cells["DeSCon"].selected == picked and {job.evaluations for job in jobs} == {
+        ("new",)
+    }
+    assert run_schedule(bad, WORK)[1] == []
+    assert {trial.status for trial in run_schedule(good, WORK)[0].trials()} == {"finished"}
+
+
 def test_a_failed_baseline_leaves_the_best_cell_to_set_the_floor(tmp_path):
     def score(settings, *rest):
         return trade_off(settings, *rest) if settings["pair_loss"] else Failure("diverged", "nan")

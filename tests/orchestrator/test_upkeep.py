@@ -96,6 +96,28 @@ def test_the_disk_limit_evicts_checkpoints_then_embeddings_and_never_a_model(tmp
     assert [job.evaluations for job in run_schedule(more)[1]] == [("unseen",)] * 2
 
 
+def test_the_checkpoint_of_an_unfinished_run_outlasts_embeddings(tmp_path):
+    study = small_study(tmp_path, "seeds=[0, 1]")
+    train(replace(new_schedule(study).plan().ready()[1].job, epoch=1, evaluations=()), study)
+    run_schedule(small_study(tmp_path))
+    limit = stored_bytes(study) - 1000
+    run_driver(small_study(tmp_path, f"disk_limit={limit}B"), work=pytest.fail)
+    assert stored_bytes(study) <= limit and only(study, "checkpoint-0001.pt")
+
+
+def test_weights_that_change_during_a_sweep_end_it_and_fail_no_trial(tmp_path):
+    run_schedule(source := small_study(tmp_path, "output=source"))
+    torch.save(weights := torch.load(only(source, "model.pt")), tmp_path / "start.pt")
+
+    def after_a_change(job, study):
+        torch.save({name: 2 * tensor for name, tensor in weights.items()}, tmp_path / "start.pt")
+        return train(job, study)
+
+    with pytest.raises(InputError, match=r"start\.pt has changed"):
+        run_schedule(small_study(tmp_path, "weights=start.pt"), after_a_change)
+    assert not list(tmp_path.glob("runs/small/trials/*/failures"))
+
+
 def test_plan_foresees_the_runs_epochs_and_disk_and_learns_the_pace(tmp_path):
     study = small_study(tmp_path, search=SEARCH)
     before = summary_of(study)
