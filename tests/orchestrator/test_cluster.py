@@ -62,8 +62,10 @@ def test_a_submitted_demo_finishes_and_outlasts_rays_folder(cluster, tmp_path, w
     shutil.copy(ROOT / "ablation.yaml", folder)
     submit = ["ray", "job", "submit", "--address", cluster.dashboard]
     submit += ["--working-dir", "."] * working_dir
+    # One of the two also stops trials early, with more of them than the cluster holds.
+    overrides = SMALLER + ["--set=search.early_stop=true"] * working_dir
     done = subprocess.run(
-        [*submit, "--", "python", "-m", "orchestrator.sweep", "ablation.yaml", *SMALLER],
+        [*submit, "--", "python", "-m", "orchestrator.sweep", "ablation.yaml", *overrides],
         cwd=folder,
         env=cluster.env,
         capture_output=True,
@@ -75,7 +77,9 @@ def test_a_submitted_demo_finishes_and_outlasts_rays_folder(cluster, tmp_path, w
     assert not output.is_relative_to(cluster.temporary)
     assert f"{output}/pareto.png" in done.stdout and "Pareto front" in done.stdout
     results = pd.read_parquet(output / "results.parquet")
-    assert set(results["status"]) == {"finished"} and set(results["role"]) == {"search", "final"}
+    assert set(results["status"]) == ({"finished", "stopped"} if working_dir else {"finished"})
+    assert set(results["role"]) == {"search", "final"}
+    results = results[results["status"] == "finished"]
     assert all((output / name).exists() for name in ("mlflow.db", "pareto.pdf", "results.csv"))
     assert all((output / "trials" / trial / "model.pt").exists() for trial in results["trial"])
 
