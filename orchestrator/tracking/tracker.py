@@ -60,13 +60,15 @@ class Tracker:
         }
         return {trial: run_id for trial, run_id in ids.items() if run_id}
 
-    def attach(self, folder: Path) -> None:
-        """Add a folder's files to the study's run."""
+    def attach(self, folder: Path) -> bool:
+        """Add a folder's files to the study's run, and say whether they arrived."""
         if self._writer and (run_id := self._writer.run_id(STUDY_KEY)):
             try:
                 self._writer.client.log_artifacts(run_id, str(folder))
+                return True
             except Exception as error:
                 self._report(error)
+        return False
 
     def _keep_up(self) -> None:
         written = None

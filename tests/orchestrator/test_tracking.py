@@ -122,6 +122,17 @@ def test_a_moved_and_edited_study_keeps_its_runs_and_its_artifacts(moved, tmp_pa
     assert 1 not in set(from_mlflow["seed"])
 
 
+def test_figures_are_drawn_again_only_when_they_would_differ_or_are_gone(moved, tmp_path):
+    def drawn_after(*overrides):
+        run_driver(small_study(tmp_path, ODD_TEST_SET, *overrides, **KEYS), work=pytest.fail)
+        return (moved / "pareto.png").stat().st_mtime_ns
+
+    before = (moved / "pareto.png").stat().st_mtime_ns
+    assert drawn_after() == before
+    (moved / "pareto.pdf").unlink()
+    assert before < drawn_after() < drawn_after("objectives=[fpd, tmr]")
+
+
 def test_a_deleted_database_is_rebuilt_from_the_records(swept, moved, tmp_path):
     (moved / "mlflow.db").unlink()
     run_driver(small_study(tmp_path, ODD_TEST_SET, **KEYS), work=pytest.fail)
