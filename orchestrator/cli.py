@@ -54,7 +54,10 @@ def plan(
 
     # Notices must not end up inside the JSON.
     console.stderr = as_json
-    plan.run(file, overrides or (), output, as_json)
+    try:
+        plan.run(file, overrides or (), output, as_json)
+    finally:
+        console.stderr = False
 
 
 @app.command()
