@@ -1,5 +1,6 @@
 """The `fairsweep` command. Each command imports its work only when it runs, so help is quick."""
 
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -39,8 +40,12 @@ def sweep(
     ] = False,
 ) -> None:
     """Run or resume a study."""
+    # torch and MLflow import many lasting objects, and collecting among them takes seconds.
+    gc.disable()
     from orchestrator.commands import sweep
 
+    gc.freeze()
+    gc.enable()
     raise typer.Exit(sweep.run(file, overrides or (), output, retry_failed))
 
 
