@@ -1,51 +1,91 @@
 """Each ablated factor's main effect, over the cells that differ in it alone."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from analysis.differences import paired_difference
-from analysis.final_runs import Finals, shared_seeds
+from analysis.final_runs import FinalRuns, Finals, shared_seeds
 from analysis.metrics import METRICS
 from analysis.results import RAW, VALIDATION
 from analysis.study_notes import StudyNotes
 
 _COLUMNS = (
     *("dataset", "factor", "level", "reference", "metric", "difference", "low", "high"),
-    *("detectable", "verdict", "cells"),
+    *("detectable", "verdict", "cells", "flags"),
 )
+_VARIANT = "variant"
+_BELOW_FLOOR = "The fairer side has cells below the TMR floor, and poor models err evenly."
+# Each is a level's runs and the reference's.
+_Pairs = list[tuple[FinalRuns, FinalRuns]]
+_Row = dict[str, Any]
 
 
-def effects_table(study: StudyNotes, finals: Finals) -> pd.DataFrame:
-    """The test sets' effects are corrected together, and validation's apart."""
-    wanted = []
+def effects_table(
+    study: StudyNotes, finals: Finals, comparisons: pd.DataFrame, below_floor: Container[str] = ()
+) -> pd.DataFrame:
+    """The test sets' effects are corrected together, and validation's apart.
+
+    An effect that is just one cell against its baseline takes that comparison's verdict, so that
+    no contrast is judged twice.
+    """
+    compared = {
+        (row["dataset"], row["metric"], row["label"], row["baseline"]): row
+        for row in comparisons.to_dict("records")
+    }
+    wanted = [(row, pairs, _as_compared(row, pairs, compared)) for row, pairs in _of(study, finals)]
+    on_validation = [row["dataset"] == VALIDATION for row, _, known in wanted if not known]
+    rows = []
+    for row, pairs, known in wanted:
+        if not known:
+            count = on_validation.count(row["dataset"] == VALIDATION)
+            rows.append(row | _mean_effect(pairs, row["metric"], count, below_floor))
+        # A variant's row would only repeat the comparison table's.
+        elif row["factor"] != _VARIANT:
+            rows.append(known)
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _of(study: StudyNotes, finals: Finals) -> Iterator[tuple[_Row, _Pairs]]:
+    """Every effect that these runs can measure."""
     for dataset in dict.fromkeys(dataset for dataset, _, _ in finals):
         for names, cells in _contrasts(study):
             keys = [[(dataset, cell, RAW) for cell in pair] for pair in cells]
             pairs = [(finals[a], finals[b]) for a, b in keys if a in finals and b in finals]
             runs = [each for pair in pairs for each in pair]
-            if pairs and (seeds := shared_seeds(runs)):
-                wanted += [
-                    ({"dataset": dataset, **names, "metric": metric}, pairs, seeds)
-                    for metric in study.objectives
-                    if not any(np.isnan(each.values(metric)).all() for each in runs)
-                ]
-    on_validation = sum(row["dataset"] == VALIDATION for row, _, _ in wanted)
-    rows = []
-    for row, pairs, seeds in wanted:
-        metric = row["metric"]
-        found = paired_difference(
-            np.mean([a.values(metric, seeds) - b.values(metric, seeds) for a, b in pairs], 0),
-            np.mean(
-                [a.replicates(metric, seeds) - b.replicates(metric, seeds) for a, b in pairs], 0
-            ),
-            METRICS[metric],
-            on_validation if row["dataset"] == VALIDATION else len(wanted) - on_validation,
-        )
-        rows.append({**row, **asdict(found), "cells": len(pairs)})
-    return pd.DataFrame(rows, columns=_COLUMNS)
+            for metric in study.objectives if pairs and shared_seeds(runs) else ():
+                if not any(np.isnan(each.values(metric)).all() for each in runs):
+                    yield (
+                        {"dataset": dataset, **names, "metric": metric, "cells": len(pairs)},
+                        pairs,
+                    )
+
+
+def _as_compared(row: _Row, pairs: _Pairs, compared: dict[tuple[str, ...], _Row]) -> _Row | None:
+    if len(pairs) > 1:
+        return None
+    where, (ours, theirs) = (row["dataset"], row["metric"]), pairs[0]
+    if found := compared.get((*where, ours.label, theirs.label)):
+        return found | row
+    if found := compared.get((*where, theirs.label, ours.label)):
+        return found | row | {"level": row["reference"], "reference": row["level"]}
+    return None
+
+
+def _mean_effect(pairs: _Pairs, name: str, count: int, below_floor: Container[str]) -> _Row:
+    metric, seeds = METRICS[name], shared_seeds([each for pair in pairs for each in pair])
+    found = paired_difference(
+        np.mean([a.values(name, seeds) - b.values(name, seeds) for a, b in pairs], 0),
+        np.mean([a.replicates(name, seeds) - b.replicates(name, seeds) for a, b in pairs], 0),
+        metric,
+        count,
+    )
+    ahead = 0 if (found.difference > 0) == metric.higher_is_better else 1
+    is_hollow = metric.needs_groups and any(pair[ahead].label in below_floor for pair in pairs)
+    return asdict(found) | {"flags": [_BELOW_FLOOR] * is_hollow}
 
 
 def _contrasts(study: StudyNotes) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]:
@@ -53,7 +93,7 @@ def _contrasts(study: StudyNotes) -> Iterator[tuple[dict[str, str], list[tuple[s
     if not any(cell.factors for cell in study.cells.values()):
         return
     places = {
-        name: cell.factors | ({} if cell.variant is None else {"variant": cell.variant})
+        name: cell.factors | ({} if cell.variant is None else {_VARIANT: cell.variant})
         for name, cell in study.cells.items()
     }
     for factor in dict.fromkeys(key for place in places.values() for key in place):

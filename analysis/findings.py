@@ -36,7 +36,8 @@ class Findings:
     # verdict" where there is one seed or the measure is undefined.
     # The interval is corrected for `comparisons` of them. `flags` is a list of sentences.
     comparisons: pd.DataFrame
-    # dataset, factor, level, reference, metric, difference, low, high, detectable, verdict, cells.
+    # dataset, factor, level, reference, metric, difference, low, high, detectable, verdict, cells,
+    # flags.
     # The mean change from an ablated factor's first level, over `cells` matched pairs of cells.
     effects: pd.DataFrame
     # cell, metric, setting, importance, trials, explained. On validation; a cell's add up to 1.

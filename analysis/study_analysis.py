@@ -48,7 +48,7 @@ def analyse(study: StudyNotes, results: pd.DataFrame, read: Callable[[str], byte
         fronts=fronts,
         estimates=estimates,
         comparisons=comparisons,
-        effects=effects_table(study, finals),
+        effects=effects_table(study, finals, comparisons, below_floor),
         importances=importances_table(study, results),
         histograms={(r.dataset, r.label): pooled_histograms(r) for r in finals.values()},
         unreadable=sorted(evidence.unreadable),

@@ -25,12 +25,8 @@ def comparison_figure(view: View) -> Figure | None:
     rows = view.rows_of(view.findings.comparisons)
     if rows.empty:
         return None
-    notes = [comparison_caption(view, rows)]
-    flagged = rows["label"].isin(rows.loc[rows["flags"].map(len) > 0, "label"])
-    if flagged.any():
-        notes.append("* The comparison table has a caveat.")
-    names = rows["label"].map(view.model_name) + np.where(flagged, " *", "")
-    return _forest(view, rows.assign(name=names), [*notes, *view.notes(rows["label"])])
+    notes = [comparison_caption(view, rows), *view.notes(rows["label"])]
+    return _forest(view, rows.assign(name=rows["label"].map(view.model_name)), notes)
 
 
 def effect_figure(view: View) -> Figure | None:
@@ -44,7 +40,8 @@ def effect_figure(view: View) -> Figure | None:
 
 def _forest(view: View, rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
     places, names = pd.factorize(rows["name"])
-    labels = [wrapped(name, 40, 2) for name in names]
+    flagged = set(rows.loc[rows["flags"].map(len) > 0, "name"])
+    labels = [wrapped(name, 40, 2) + " *" * (name in flagged) for name in names]
     pitch = 21 if any("\n" in label for label in labels) else 15
     metrics = rows.assign(place=places).groupby("metric", sort=False)
     size = 165, pitch * (len(names) + 0.6)
@@ -61,7 +58,7 @@ def _forest(view: View, rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
         for verdict, (shape, colour, fill) in _LOOKS.items()
         if verdict in set(rows["verdict"])
     ]
-    add_footer(figure, legend, notes)
+    add_footer(figure, legend, [*notes, *["* Its table has a caveat."] * bool(flagged)])
     return figure
 
 

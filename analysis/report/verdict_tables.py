@@ -39,7 +39,7 @@ def comparison_table(view: View) -> Table | None:
             Entry(metric_name(row.metric)),
             Entry(precisions[row.metric].number(row.value)),
             Entry(precisions[row.metric].number(row.baseline_value)),
-            *_judgement(row, precisions[row.metric], list(row.flags)),
+            *_judgement(row, precisions[row.metric]),
         ]
         for row in rows.itertuples()
     ]
@@ -69,7 +69,7 @@ def effect_table(view: View) -> Table | None:
             Entry(f"{row.factor}: {row.level}", [f"against {row.reference}"]),
             Entry(metric_name(row.metric)),
             Entry(f"{row.cells:.0f}"),
-            *_judgement(row, precisions[row.metric], []),
+            *_judgement(row, precisions[row.metric]),
         ]
         for row in rows.itertuples()
     ]
@@ -84,7 +84,7 @@ def effect_table(view: View) -> Table | None:
             *_JUDGEMENT,
         ],
         body,
-        rows,
+        rows.assign(flags=rows["flags"].map(" ".join)),
         [_DETECTABLE, *view.notes()],
     )
 
@@ -140,12 +140,12 @@ def _precisions(rows: pd.DataFrame, column: str) -> dict[str, Precision]:
     }
 
 
-def _judgement(row: Any, precision: Precision, flags: list[str]) -> list[Entry]:
+def _judgement(row: Any, precision: Precision) -> list[Entry]:
     interval = precision.interval(row.low, row.high, signed=True)
     low, high = METRICS[row.metric].bounds if row.metric in METRICS else (0, math.inf)
     tone = row.verdict if row.verdict in ("better", "worse") else ""
     return [
         Entry(precision.number(row.difference, signed=True), interval),
         Entry("none" if row.detectable > high - low else precision.number(row.detectable)),
-        Entry(row.verdict, footnotes=flags, tone=tone),
+        Entry(row.verdict, footnotes=list(row.flags), tone=tone),
     ]

@@ -212,6 +212,25 @@ def test_a_main_effect_is_the_mean_over_matched_cells():
     assert "names no `baseline`" in " ".join(found.conclusion)
 
 
+@pytest.mark.parametrize("baseline", ["x", "y"])
+def test_a_contrast_has_one_verdict_whichever_table_shows_it(baseline):
+    methods = {
+        name: method(gap, separation, groups=2)
+        for name, gap, separation in [("x", 0.9, 3.2), ("y", 0.5, 3.2), ("z", 0.0, 1.5)]
+    }
+    factors = {name: {"head": name} for name in methods}
+    found = SimulatedStudy(
+        methods, {"validation": People(0, 2, 50, 3)}, factors=factors, baseline=baseline
+    ).findings()
+    effects = found.effects.set_index(["level", "reference", "metric"])
+    compared = found.comparisons.set_index(["label", "baseline", "metric"])
+    both = effects.index.intersection(compared.index)
+    assert len(both) == {"x": 4, "y": 2}[baseline] and len(effects) == 4
+    columns = ["difference", "low", "high", "detectable", "verdict", "flags"]
+    assert effects.loc[both, columns].values.tolist() == compared.loc[both, columns].values.tolist()
+    assert "below the TMR floor" in " ".join(effects.at[("z", "x", "fpd"), "flags"])
+
+
 def test_importance_goes_to_the_setting_that_matters_once_there_are_enough_trials():
     notes = simulated_study(cells=["A"], seeds=[], search_trials=0).notes()
     notes.cells["A"].searched = ["lr", "k", "sampling"]
