@@ -1,11 +1,12 @@
 """A backbone as training runs it: in the worker's precision, with dropout that can be repeated."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from torch import Tensor, nn
 
 from trainers.backbones.base import Embedder
+from trainers.speed.cpu_kernels import cpu_kernels
 from trainers.worker import Worker
 
 
@@ -18,7 +19,8 @@ class Network(nn.Module):
 
     def trunk(self, images: Tensor) -> Tensor:
         self.worker.seed(self.dropout_seed)
-        with self.worker.autocast():
+        is_eager_cpu = self.worker.device.type == "cpu" and not self.worker.compiles
+        with self.worker.autocast(), cpu_kernels() if is_eager_cpu else nullcontext():
             return self.backbone.trunk(images)
 
     def neck(self, feature_map: Tensor) -> Tensor:

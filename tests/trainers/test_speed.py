@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch import nn
 from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -15,6 +16,7 @@ from tests.trainers.two_workers import float64
 from trainers.assembly import Assembly
 from trainers.embed import embed
 from trainers.meta.look_ahead import LookAhead
+from trainers.speed.cpu_kernels import cpu_kernels
 from trainers.speed.replay import Replay
 
 DESCON = {"head.scale": 8, "pair_loss": "descon", "weighting": "group", "optimizer.lr": 0.01}
@@ -40,6 +42,28 @@ def assert_same_training(ours, plain, epochs=2, **tolerance):
         states = (getattr(training, part).state_dict() for training in (ours, plain))
         torch.testing.assert_close(*states, **tolerance)
     assert not ours.worker.notices
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "stride"), [(2, 2, 1), (4, 3, 1), (7, 8, 2), (1, 1, 2)]
+)
+@pytest.mark.parametrize("slopes", [1, 5])
+def test_the_cpu_kernels_equal_pytorchs_to_the_second_derivative(height, width, stride, slopes):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Conv2d(256, 5, 3, stride, padding=1), nn.PReLU(slopes)).double()
+    nn.init.normal_(layers[1].weight)
+    images = torch.randn(3, 256, height, width, dtype=torch.float64, requires_grad=True)
+    inputs = [images, *layers.parameters()]
+
+    def derivatives(output):
+        first = torch.autograd.grad(output.sin().sum(), inputs, create_graph=True)
+        return output, first, torch.autograd.grad(sum(g.square().sum() for g in first), inputs)
+
+    with cpu_kernels():
+        hidden = layers[0](images)
+        ours = layers[1](hidden)
+    assert "Convolution" not in hidden.grad_fn.name() and "_PReLU" in ours.grad_fn.name()
+    torch.testing.assert_close(derivatives(ours), derivatives(layers(images)))
 
 
 def test_compiled_training_and_embedding_equal_plain_ones():

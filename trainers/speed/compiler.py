@@ -14,7 +14,7 @@ from torch.autograd.forward_ad import make_dual, unpack_dual
 from torch.func import functional_call
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from trainers.speed.tangents import QuickTangents
+from trainers.speed.tangents import tangent_rules
 from trainers.worker import Worker
 
 _Result = TypeVar("_Result")
@@ -43,7 +43,7 @@ def run_compiled(worker: Worker, function: Callable[..., _Result], *arguments: A
 
 def quick_tangents(blocks: Sequence[nn.Module], worker: Worker) -> AbstractContextManager[object]:
     """For a forward-mode pass. Compiled blocks have the rules traced in, and break under them."""
-    return nullcontext() if worker.compiles and blocks else QuickTangents()
+    return nullcontext() if worker.compiles and blocks else tangent_rules()
 
 
 def compile_blocks(blocks: Sequence[nn.Module], worker: Worker) -> None:
@@ -88,7 +88,7 @@ def _with_tangent(block: nn.Module, worker: Worker, inputs: Tensor) -> Tensor:
 
     def forward(duals: list[tuple[Tensor, Tensor | None]]) -> tuple[Tensor, Tensor]:
         first, *rest = (p if t is None else make_dual(p, t) for p, t in duals)
-        with QuickTangents():
+        with tangent_rules():
             output = unpack_dual(
                 functional_call(wrapper, dict(zip(state, rest, strict=True)), first)
             )

@@ -4,23 +4,16 @@ PyTorch composes theirs from a dozen or more passes over the activations. These 
 numbers in a few. Every other operation keeps PyTorch's own rule.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import make_dual, unpack_dual
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+
+from trainers.speed.rules import Rules, per_channel
 
 
-class QuickTangents(TorchFunctionMode):
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        rule = _RULES.get(function)
-        result = None if rule is None else rule(*args, **(kwargs or {}))
-        return function(*args, **(kwargs or {})) if result is None else result
+def tangent_rules() -> Rules:
+    return Rules({functional.batch_norm: _batch_norm, functional.prelu: _prelu})
 
 
 def _batch_norm(
@@ -50,7 +43,7 @@ def _batch_norm(
         dx, x, weight, None, None, mean, inverse_std, True, eps, [True, False, False]
     )
     slope = dweight * inverse_std
-    tangent.addcmul_(x, _per_channel(slope, x)).add_(_per_channel(dbias - mean * slope, x))
+    tangent.addcmul_(x, per_channel(slope, x)).add_(per_channel(dbias - mean * slope, x))
     return make_dual(output, tangent)
 
 
@@ -59,16 +52,6 @@ def _prelu(input: Tensor, weight: Tensor) -> Tensor | None:
     if dx is None or dweight is None:
         return None
     where_positive = torch.ops.aten.threshold_backward(dx, x, 0)
-    tangent = where_positive.lerp(dx, _per_channel(weight, x))
-    tangent.addcmul_(x.clamp(max=0), _per_channel(dweight, x))
+    tangent = where_positive.lerp(dx, per_channel(weight, x))
+    tangent.addcmul_(x.clamp(max=0), per_channel(dweight, x))
     return make_dual(torch.prelu(x, weight.to(x.dtype)), tangent)
-
-
-def _per_channel(values: Tensor, like: Tensor) -> Tensor:
-    return values.to(like.dtype).view(-1, *[1] * (like.dim() - 2))
-
-
-_RULES: dict[Callable[..., Any], Callable[..., Tensor | None]] = {
-    functional.batch_norm: _batch_norm,
-    functional.prelu: _prelu,
-}

@@ -1,0 +1,76 @@
+"""Quicker training on a CPU, for the two operations whose own kernels are slow there.
+
+The numbers are the same but for rounding, and can be differentiated twice.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainers.speed.rules import Rules, per_channel
+
+# Measured: with fewer channels or more positions, a convolution is as quick as the product.
+_LEAST_CHANNELS = 256
+_MOST_POSITIONS = 16
+
+
+def cpu_kernels() -> Rules:
+    return Rules({functional.conv2d: _convolution, functional.prelu: _prelu})
+
+
+def _convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: object = 1,
+    padding: object = 0,
+    dilation: object = 1,
+    groups: int = 1,
+) -> Tensor | None:
+    """On a small map, oneDNN mostly rearranges the weights. A product reads them as they lie."""
+    is_plain = (groups, dilation, padding, weight.shape[2:]) == (1, (1, 1), (1, 1), (3, 3))
+    if not is_plain or input.dim() != 4 or input.shape[1] < _LEAST_CHANNELS:
+        return None
+    assert isinstance(stride, Sequence)
+    height, width = input.shape[2:]
+    rows, columns = -(-height // stride[0]), -(-width // stride[1])
+    if rows * columns > _MOST_POSITIONS:
+        return None
+    # Position 0 holds the padding's zeros.
+    positions = functional.pad(input.flatten(2).mT, (0, 0, 1, 0))
+    patches = positions.index_select(1, _patch_positions(height, width, tuple(stride)))
+    patches = patches.view(len(input), rows, columns, -1)
+    return functional.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).movedim(3, 1)
+
+
+@cache
+def _patch_positions(height: int, width: int, stride: tuple[int, int]) -> Tensor:
+    numbered = torch.arange(1.0, height * width + 1).view(1, height, width)
+    return functional.unfold(numbered, 3, padding=1, stride=stride).T.flatten().long()
+
+
+def _prelu(input: Tensor, weight: Tensor) -> Tensor | None:
+    if not torch.is_grad_enabled() or input.dtype != weight.dtype or input.dim() < 2:
+        return None
+    return _PReLU.apply(input, weight)
+
+
+class _PReLU(torch.autograd.Function):
+    """PyTorch's backward pass branches on every element. These four passes are vectorised."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(x, weight)
+        return torch.prelu(x, weight)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        x, weight = context.saved_tensors
+        slope = per_channel(weight, x)
+        of_weight = x.clamp(max=0).mul_(gradient).sum_to_size(slope.shape).flatten()
+        where_positive = torch.ops.aten.threshold_backward(gradient, x, 0)
+        return where_positive.lerp_(gradient, slope), of_weight
