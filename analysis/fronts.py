@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from analysis.cautions import ENOUGH_ERRORS
-from analysis.errors import InputError, name_some, suggest
+from analysis.errors import InputError, suggest
+from analysis.front_notes import exclusion_notes, noise_notes, transfer_notes
 from analysis.metrics import DEPLOYED_MEASURES, METRICS, UNCERTAINTY_MEASURES
-from analysis.results import RAW, VALIDATION, is_measure, row_label, setting_columns
+from analysis.point_names import name_points
+from analysis.results import CONFIGURATION, RAW, VALIDATION, is_measure, setting_columns
 from analysis.tables import column_key, find_column
 
 SYNTHETIC_NOTE = "These results are synthetic: they say nothing about real faces."
@@ -23,7 +24,6 @@ _HIGHER_IS_BETTER = (
     | dict.fromkeys(set(DEPLOYED_MEASURES) - {"deployed_tmr"}, False)
     | {name: metric.higher_is_better for name, metric in METRICS.items()}
 )
-_CONFIGURATION = ["config", "postprocess"]
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class Front:
         ranked = self.points.assign(is_search=self.points["role"] == "search").sort_values(
             ["on_front", "is_search"], ascending=[False, True]
         )
-        kept = ranked.drop_duplicates(_CONFIGURATION).drop(columns="is_search").sort_index()
+        kept = ranked.drop_duplicates(CONFIGURATION).drop(columns="is_search").sort_index()
         named = self.points[self.points["role"] != "search"]
-        names = named.groupby(_CONFIGURATION)["label"].agg(" = ".join).to_dict()
+        names = named.groupby(CONFIGURATION)["label"].agg(" = ".join).to_dict()
         keys = zip(kept["config"], kept["postprocess"], strict=True)
         kept["label"] = [names.get(key, own) for key, own in zip(keys, kept["label"], strict=True)]
         return kept
@@ -110,9 +110,7 @@ def study_front(
         if column in goals or is_measure(column) or column in setting_columns([column])
         if column in goals or column not in settings
     ]
-    for column in [*measures, "min_tmr"]:
-        numbers = pd.to_numeric(results[column], errors="coerce").astype(float)
-        results[column] = numbers.where(np.isfinite(numbers))
+    results = _with_numbers(results, [*measures, "min_tmr"])
     rows = _counted_rows(results)
     shown_on = _shown_dataset(results, rows, dataset)
     chosen_on = VALIDATION if (rows["dataset"] == VALIDATION).any() else shown_on
@@ -124,7 +122,7 @@ def study_front(
     rows = rows.assign(min_tmr=rows["min_tmr"].where(rows["dataset"] == chosen_on))
     rows["min_tmr"] = rows.groupby("cell")["min_tmr"].transform("max")
     cells = _cell_configurations(rows, [name for name in settings if name not in measures])
-    deciding = cells.merge(averaged(chosen_on), on=_CONFIGURATION, how="left")
+    deciding = cells.merge(averaged(chosen_on), on=CONFIGURATION, how="left")
     scored = deciding["seeds"].notna() & (cells["role"] != "reference")
     if tmr_floor is not None:
         cells["min_tmr"] = tmr_floor * deciding.loc[scored, find_column(deciding, "tmr")].max()
@@ -135,7 +133,7 @@ def study_front(
 
     used = rows[rows["dataset"].isin([shown_on, chosen_on])]
     cells["synthetic"] = synthetic = bool(used["synthetic"].isin([True]).any())
-    points = cells.merge(averaged(shown_on), on=_CONFIGURATION)
+    points = cells.merge(averaged(shown_on), on=CONFIGURATION)
     leading = ["label", "cell", "config", "postprocess", "role", "seeds", "on_front", "below_floor"]
     leading += [column for name in goals for column in (name, f"{name}_std")]
     points = points[list(dict.fromkeys([*leading, *points.columns]))]
@@ -144,14 +142,14 @@ def study_front(
     if points.empty:
         notes.append(f"No trial has finished{f' on {shown_on}' if shown_on else ''}.")
     elif shown_on != chosen_on:
-        notes += _transfer_notes(cells, points, goals, shown_on)
+        notes += transfer_notes(cells, points, goals, shown_on)
     elif shown_on not in (VALIDATION, ""):
         notes.append(
             f"There are no validation results, so the front was chosen on {shown_on} itself, "
             "which flatters it."
         )
-    notes += _exclusion_notes(cells, deciding[scored], list(goals), chosen_on)
-    notes += _noise_notes(points) if "fpd" in goals else []
+    notes += exclusion_notes(cells, deciding[scored], list(goals), chosen_on)
+    notes += noise_notes(points) if "fpd" in goals else []
     targets = rows.loc[rows["dataset"] == shown_on, "target_fmr"].dropna().unique()
     target = float(targets[0]) if len(targets) == 1 else None
     return Front(points, goals, shown_on, chosen_on, settings, target, notes)
@@ -187,6 +185,15 @@ def _goals(
     return goals
 
 
+def _with_numbers(results: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """These columns as finite floats, in one block, which pandas then works on at once."""
+    values = np.column_stack(
+        [pd.to_numeric(results[column], errors="coerce").astype(float) for column in columns]
+    )
+    numbers = pd.DataFrame(np.where(np.isfinite(values), values, np.nan), columns=columns)
+    return pd.concat([results.drop(columns=columns), numbers], axis=1)
+
+
 def _counted_rows(results: pd.DataFrame) -> pd.DataFrame:
     rows = results[results["status"] == "finished"].astype({"postprocess": object})
     rows = rows.fillna({"postprocess": RAW})
@@ -212,11 +219,11 @@ def _average_seeds(rows: pd.DataFrame, measures: list[str], goals: list[str]) ->
     is_final = rows["role"] == "final"
     # The search's own seed was picked for looking good, so fresh seeds replace it.
     rows = rows[is_final | ~rows["config"].isin(rows.loc[is_final, "config"])]
-    trials = rows.drop_duplicates([*_CONFIGURATION, "trial"]).groupby(_CONFIGURATION, sort=False)
+    trials = rows.drop_duplicates([*CONFIGURATION, "trial"]).groupby(CONFIGURATION, sort=False)
     seeds = trials.size()
-    complete = trials[measures].count().eq(seeds, axis=0)
-    spread = trials[goals].std().where(complete[goals]).add_suffix("_std")
-    means = trials[measures].mean().where(complete)
+    is_complete = trials[measures].count().to_numpy() == seeds.to_numpy()[:, None]
+    means = trials[measures].mean().where(is_complete)
+    spread = trials[goals].std().where(means[goals].notna()).add_suffix("_std")
     # The mean of several runs' intervals is no interval for their mean.
     ends = [name for name in UNCERTAINTY_MEASURES if name in means and not name.endswith("_fair")]
     means.loc[seeds > 1, ends] = np.nan
@@ -225,88 +232,10 @@ def _average_seeds(rows: pd.DataFrame, measures: list[str], goals: list[str]) ->
 
 
 def _cell_configurations(rows: pd.DataFrame, settings: list[str]) -> pd.DataFrame:
-    keys = ["cell", *_CONFIGURATION]
+    keys = ["cell", *CONFIGURATION]
     finals_first = rows.sort_values("role", key=lambda role: role != "final", kind="stable")
     cells = finals_first.drop_duplicates(keys)[
         [*keys, "role", "min_tmr", "needs_group_labels", *settings]
     ]
     cells = cells.sort_index().reset_index(drop=True)
-    labels = {}
-    for (cell, postprocess), group in cells.groupby(["cell", "postprocess"], sort=False):
-        name = row_label(cell, postprocess)
-        varying = [key for key in settings if _varies(group[key])]
-        only_pick = (group["role"] != "search").sum() == 1
-        for index, row in group.to_dict("index").items():
-            detail = "" if only_pick and row["role"] != "search" else _short_settings(row, varying)
-            labels[index] = f"{name}: {detail}" if detail else name
-    return cells.assign(label=pd.Series(labels, dtype=object))
-
-
-def _varies(column: pd.Series) -> bool:
-    """A setting that is the same in all of several trials that have it tells none of them apart."""
-    return column.nunique() > 1 or column.count() == 1 < len(column)
-
-
-def _short_settings(row: Mapping[str, object], keys: list[str]) -> str:
-    endings = [key.rpartition(".")[2] for key in keys]
-    parts = []
-    for key, ending in zip(keys, endings, strict=True):
-        value = row[key]
-        if isinstance(value, str) and value != "none":
-            parts.append(value)  # a word such as semi_hard says what it sets
-        elif pd.isna(value) is not True:
-            parts.append(
-                f"{ending if endings.count(ending) == 1 else key}={format_value(value, 2)}"
-            )
-    return ", ".join(parts)
-
-
-def format_value(value: object, digits: int = 4) -> str:
-    """A measure or a setting in a few characters. Whole numbers are never rounded."""
-    if not isinstance(value, float):
-        return str(value)
-    if np.isnan(value):
-        return "undefined"
-    return f"{value:.0f}" if value.is_integer() or value >= 10**digits else f"{value:.{digits}g}"
-
-
-def _transfer_notes(
-    cells: pd.DataFrame, points: pd.DataFrame, goals: dict[str, bool], dataset: str
-) -> list[str]:
-    """What became of the validation front on a test set."""
-    notes = [f"The front was chosen on validation, so other points may beat it on {dataset}."]
-    chosen, shown = (len(t[t["on_front"]].groupby(_CONFIGURATION)) for t in (cells, points))
-    if shown < chosen:
-        notes.append(f"Not scored on {dataset}: {chosen - shown} of the front's {chosen} members.")
-    for name in goals:
-        if undefined := list(points.loc[points[name].isna(), "label"]):
-            notes.append(f"'{name}' is undefined on {dataset} for: {name_some(undefined, 3)}.")
-    return notes
-
-
-def _exclusion_notes(
-    cells: pd.DataFrame, deciding: pd.DataFrame, goals: list[str], chosen_on: str
-) -> list[str]:
-    where = f" on {chosen_on}" if chosen_on else ""
-    notes = []
-    if below := len(cells[cells["below_floor"]].groupby(_CONFIGURATION)):
-        noun = "configuration is" if below == 1 else "configurations are"
-        notes.append(f"{below} {noun} below the TMR floor{where}, and so on no front.")
-    for name in goals:
-        if undefined := list(deciding.loc[deciding[name].isna(), "label"]):
-            notes.append(
-                f"Off the front because '{name}' is undefined{where} in at least one run: "
-                f"{name_some(undefined, 3)}."
-            )
-    return notes
-
-
-def _noise_notes(points: pd.DataFrame) -> list[str]:
-    if "false_matches" not in points or not points["false_matches"].min() < ENOUGH_ERRORS:
-        return []
-    fewest, most = points["false_matches"].agg(["min", "max"]).round()
-    count = f"{fewest:.0f}" if fewest == most else f"as few as {fewest:.0f}"
-    return [
-        f"FPD rests on {count} false {'match' if fewest == 1 else 'matches'} per model. "
-        f"Below {ENOUGH_ERRORS}, chance moves it more than most methods do."
-    ]
+    return cells.assign(label=name_points(cells, settings))

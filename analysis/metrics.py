@@ -48,6 +48,8 @@ METRICS = {
     ),
     "ser": Metric("SER", "skewed error ratio", False, True, older=True, bounds=(1, math.inf)),
 }
+# Those that no operating point affects.
+WITHOUT_FMR = ("eer", "rank1", "accuracy", "accuracy_std", "ser", "impostors", "genuines")
 COUNTS = ("false_matches", "impostors", "false_non_matches", "genuines")
 # Begins the columns of a test set's rates at the threshold that validation fixed.
 DEPLOYED = "deployed_"

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from analysis.errors import InputError, name_some, suggest, without_credentials
-from analysis.metrics import DEPLOYED, GROUP_MEASURES, OTHER_FMRS, format_rate, group_column
+from analysis.metrics import (
+    DEPLOYED,
+    GROUP_MEASURES,
+    OTHER_FMRS,
+    WITHOUT_FMR,
+    format_rate,
+    group_column,
+)
 from analysis.results import MEASURE_COLUMNS, RAW, VALIDATION, results_table, trial_rows
 
 if TYPE_CHECKING:
@@ -34,7 +41,6 @@ FORMAT_TAG, FORMAT = "fairsweep.format", "1"
 
 _MAX_NAME_PART = 80
 _MAX_VALUE = 6000
-_WITHOUT_FMR = ("accuracy", "accuracy_std", "ser", "rank1", "eer", "impostors", "genuines")
 
 
 def open_client(uri: str) -> "MlflowClient":
@@ -69,7 +75,7 @@ def metric_key(dataset: str, column: str, fmr: float, postprocess: str = RAW) ->
         prefix += f".{key_part(postprocess)}"
     if measure in OTHER_FMRS:
         measure = measure.replace("@", "_")
-    elif measure not in _WITHOUT_FMR and not measure.startswith(DEPLOYED):
+    elif measure not in WITHOUT_FMR and not measure.startswith(DEPLOYED):
         measure = f"{measure}_{format_rate(fmr)}"
     return "/".join([prefix, *([key_part(group)] if group else []), measure])
 

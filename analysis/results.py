@@ -18,6 +18,9 @@ VALIDATION = "validation"
 # The `postprocess` of raw scores.
 RAW = "none"
 
+# The columns that tell one point of a front from another.
+CONFIGURATION = ["config", "postprocess"]
+
 LEADING_COLUMNS = (
     "cell",
     "trial",

@@ -10,9 +10,7 @@ def evict(plan: Plan, records: Records, running: Container[str]) -> int:
     """Returns the bytes still over the limit. Models, measures and running trials always stay."""
     if plan.study.disk_limit is None or (excess := records.bytes() - plan.study.disk_limit) <= 0:
         return 0
-    current = {
-        trial.recipe.id: trial for trial in (*plan.stages(), *plan.trials(), *plan.references)
-    }
+    current = plan.runs()
     finals = {trial.recipe.id for trial in plan.trials() if trial.role == "final"}
     pending, searching = plan.pending(), {n for n, e in plan.cells.items() if not e.is_decided}
     candidates = []

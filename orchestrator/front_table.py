@@ -7,10 +7,10 @@ import pandas as pd
 
 from analysis.fronts import Front
 from analysis.metrics import METRICS, format_rate
+from analysis.results import CONFIGURATION
 from orchestrator.console import console, print_table
 
 _MAX_ROWS = 15
-_KEY = ["config", "postprocess"]
 
 
 def print_front(fronts: Sequence[Front]) -> None:
@@ -25,7 +25,7 @@ def print_front(fronts: Sequence[Front]) -> None:
     shown = shown.sort_values(["on_front", objective], ascending=[False, not higher])
     headers, columns = ["", "Configuration", "Seeds"], []
     for front in fronts[:2]:
-        values = shown[_KEY].merge(front.distinct, on=_KEY, how="left")
+        values = shown[CONFIGURATION].merge(front.distinct, on=CONFIGURATION, how="left")
         for name in [*front.objectives, *(["false_matches"] if front is first else [])]:
             title = METRICS[name].short if name in METRICS else "False matches"
             headers.append(title if front is first else f"{front.dataset} {title}")

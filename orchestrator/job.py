@@ -31,7 +31,7 @@ from orchestrator.store.trial_folder import (
     embeddings_name,
 )
 from trainers import registry
-from trainers.assembly import Assembly, revisions_of, routes_by_group
+from trainers.assembly import Assembly, revisions_of
 from trainers.backbones.base import Embedder
 from trainers.data.image_set import ImageSet
 from trainers.data.split import sample_identities
@@ -76,7 +76,7 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
     """Every worker of the job calls this. Only the first writes."""
     registry.allow_plugins_from(workspace.plugin_folder)
     # Where shapes are fixed, the search for the fastest convolutions is paid once.
-    torch.backends.cudnn.benchmark = not routes_by_group(job.recipe.settings)
+    torch.backends.cudnn.benchmark = not registry.routes_by_group(job.recipe.settings["adapter"])
     run = _Run(job, workspace, worker)
     try:
         if job.reference is None and revisions_of(job.recipe.settings) != job.recipe.revisions:
@@ -184,7 +184,7 @@ class _Run:
     def _embeddings(self, images: ImageSet) -> Embeddings:
         """The stored ones, which are computed if need be."""
         job, seen = self._job, images.pixels_id
-        if routes_by_group(job.recipe.settings):
+        if registry.routes_by_group(job.recipe.settings["adapter"]):
             seen = digest(images.fingerprint, images.labels.group_names)
         name = embeddings_name(job.epoch, seen)
         with suppress(DamagedRecordError):

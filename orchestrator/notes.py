@@ -12,15 +12,15 @@ from search_spaces.baselines import differences
 from search_spaces.distributions import describe
 from search_spaces.study import Study
 from trainers.data.image_set import ImageSet
+from trainers.recipe import total_epochs
 
 _PACKAGES = ("fairsweep", "torch", "ray", "optuna", "mlflow", "numpy", "scikit-learn", "pillow")
 
 
 def study_notes(plan: Plan, run_url: str | None) -> StudyNotes:
     study, data = plan.study, plan.study.data
-    trials = [*plan.trials(), *plan.references]
-    distinct = {trial.recipe.id: trial for trial in (*plan.stages(), *trials)}.values()
-    epochs = [epoch for trial in distinct for epoch in trial.state.epochs]
+    trials = plan.scored_runs()
+    epochs = [epoch for run in plan.runs().values() for epoch in run.state.epochs]
     unscored = {"train": data.train, "meta": data.meta, "cohort": data.cohort}
     arguments = [part for override in study.overrides for part in ("--set", override)]
     return StudyNotes(
@@ -82,7 +82,7 @@ def _cell(study: Study, entry: CellPlan) -> CellNotes:
         selected={key: describe(value) for key, value in (entry.selected or {}).items()},
         searched=list(cell.space),
         search_trials=entry.budget,
-        total_epochs=settings["epochs"] + settings.get("pretrain.epochs", 0),
+        total_epochs=total_epochs(settings),
         differences=differences(cell, study.cell(cell.baseline)) if cell.baseline else {},
     )
 

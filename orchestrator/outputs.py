@@ -61,7 +61,7 @@ def write_outputs(
 
 
 def _evidence_sizes(plan: Plan) -> list[int]:
-    trials = (*plan.trials(), *plan.references)
+    trials = plan.scored_runs()
     files = (item for trial in trials for item in sorted(trial.state.files.items()))
     return [size for name, size in files if name.startswith("evidence/")]
 
@@ -69,7 +69,7 @@ def _evidence_sizes(plan: Plan) -> list[int]:
 def _withdraw(plan: Plan, files: Files, unreadable: Collection[str]) -> None:
     """Measures without their evidence are computed again by the next sweep."""
     log.warning(f"{len(unreadable)} evidence file(s) are damaged. Run the same command again.")
-    for trial in (*plan.trials(), *plan.references):
+    for trial in plan.scored_runs():
         for scoring in trial.scorings.values():
             if f"trials/{trial.recipe.id}/{evidence_name(trial.goal, scoring)}" in unreadable:
                 TrialFolder(files, trial.recipe.id).withdraw_measures(trial.goal, scoring)

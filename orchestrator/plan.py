@@ -1,5 +1,6 @@
 """The state of a study: each cell's trials, and how far each has come."""
 
+from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -161,11 +162,24 @@ class Plan:
     def stages(self) -> Iterator[Trial]:
         return (stage for cell in self.cells.values() for stage in cell.stages)
 
+    def scored_runs(self) -> list[Trial]:
+        return [*self.trials(), *self.references]
+
+    def runs(self) -> dict[str, Trial]:
+        """Every stage, trial and reference, by its recipe's id."""
+        return {run.recipe.id: run for run in (*self.stages(), *self.scored_runs())}
+
+    def counts(self, entry: CellPlan) -> dict[str, int]:
+        """How many of a cell's runs have ended in each way, and how many are left."""
+        statuses: Counter[str] = Counter(trial.status for trial in entry.trials)
+        ended = {status: statuses[status] for status in ("finished", "stopped", "failed")}
+        return ended | {"left": statuses["pending"] + self.unplanned_runs(entry)}
+
     def ready(self) -> list[Trial]:
         """What can run now, one per recipe. Baselines come first, because they set the floors."""
         baselines = {cell.baseline for cell in self.study.cells}
         ranked = sorted(
-            (trial for trial in (*self.trials(), *self.references) if trial.job),
+            (trial for trial in self.scored_runs() if trial.job),
             key=lambda trial: (trial.cell not in baselines, not trial.state.epochs, trial.number),
         )
         first: dict[str, Trial] = {}

@@ -9,8 +9,8 @@ from analysis.results import VALIDATION, results_table, trial_rows
 from orchestrator.plan import Plan, Trial
 from search_spaces.cell import Cell
 from search_spaces.distributions import describe
-from trainers.assembly import routes_by_group
 from trainers.data.study_data import StudyData
+from trainers.registry import routes_by_group
 
 
 def build_results(plan: Plan, run_ids: Mapping[str, str]) -> pd.DataFrame:
@@ -59,7 +59,7 @@ def trial_columns(trial: Trial) -> dict[str, Any]:
         "status": "finished" if trial.early is None else "stopped",
         "epochs_trained": len(trial.state.epochs),
         "error": trial.failure.message if trial.failure else None,
-        "needs_group_labels": routes_by_group(trial.recipe.settings),
+        "needs_group_labels": routes_by_group(trial.recipe.settings["adapter"]),
     }
 
 

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections import Counter
 from collections.abc import Container
 
 from analysis.results import LEADING_COLUMNS, is_measure
@@ -13,23 +12,15 @@ from orchestrator.store.files import STATUS, Files
 
 
 def write_status(plan: Plan, running: Container[str], files: Files) -> None:
-    study, runs = (
-        plan.study,
-        {t.recipe.id: t for t in (*plan.stages(), *plan.trials(), *plan.references)}.values(),
-    )
+    study, runs = plan.study, plan.runs().values()
     dataset = next(iter(study.data.evaluation))
     results = build_results(plan, {})
     needed = [c for c in results if not is_measure(c) or c in (*LEADING_COLUMNS, *study.objectives)]
     results = results.loc[results["dataset"] == dataset, needed]
-    cells = []
-    for name, entry in plan.cells.items():
-        counts: Counter[str] = Counter(trial.status for trial in entry.trials)
-        left = counts.pop("pending", 0) + plan.unplanned_runs(entry)
-        cells.append({"name": name, "left": left, **counts})
     record = {
         "name": study.name,
         "time": time.time(),
-        "cells": cells,
+        "cells": [{"name": name, **plan.counts(entry)} for name, entry in plan.cells.items()],
         "runs_left": plan.runs_left(),
         "hours_left": Estimates(plan).seconds_left() / 3600 if plan.runs_left() else 0,
         "running": [

@@ -9,6 +9,7 @@ from search_spaces.cell import Cell
 from search_spaces.distributions import describe
 from search_spaces.document import Section, is_off
 from search_spaces.layers import canonical_key
+from trainers.recipe import total_epochs
 
 
 def assign_baselines(cells: Sequence[Cell], document: Section) -> list[Cell]:
@@ -35,11 +36,11 @@ def differences(cell: Cell, baseline: Cell) -> dict[str, tuple[str, str]]:
 
 
 def _summary(cell: Cell) -> dict[str, str]:
-    summary = {key: describe(value) for key, value in cell.settings({}).items()}
-    summary |= {key: f"searched: {distribution}" for key, distribution in cell.space.items()}
     settings = cell.settings({})
-    total = settings["epochs"] + settings.get("pretrain.epochs", 0)
-    return summary | {"search trials": str(cell.budget), "total epochs": str(total)}
+    summary = {key: describe(value) for key, value in settings.items()}
+    summary |= {key: f"searched: {distribution}" for key, distribution in cell.space.items()}
+    effort = {"search trials": cell.budget, "total epochs": total_epochs(settings)}
+    return summary | {key: str(count) for key, count in effort.items()}
 
 
 def _named_cells(name: Any, place: str, cells: Sequence[Cell]) -> list[Cell]:

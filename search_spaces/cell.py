@@ -14,7 +14,7 @@ from search_spaces.resolution import resolve
 from trainers.assembly import make_recipe
 from trainers.data.study_data import StudyData
 from trainers.identifiers import digest
-from trainers.recipe import Recipe, stage_settings
+from trainers.recipe import Recipe, stage_settings, total_epochs
 
 # Searched values by dotted key. Only keys that exist for the other values are present.
 Values = Mapping[str, Any]
@@ -63,7 +63,7 @@ class Cell:
     def longest_settings(self) -> dict[str, Any]:
         """The settings with the most epochs, which stand for a run that is still unknown."""
         candidates = [self.settings(corner) for corner in self.corners()]
-        return max(candidates, key=lambda s: s["epochs"] + s.get("pretrain.epochs", 0))
+        return max(candidates, key=total_epochs)
 
     @cached_property
     def key(self) -> str:

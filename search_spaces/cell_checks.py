@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from analysis.errors import InputError
 from search_spaces.cell import Cell
 from search_spaces.layers import DEFAULT_LAYER
-from trainers.assembly import Assembly, routes_by_group
+from trainers.assembly import Assembly
 from trainers.data.study_data import StudyData
 from trainers.embed import unrouted
+from trainers.registry import routes_by_group
 
 
 def senseless_cells(cells: Sequence[Cell]) -> dict[str, str]:
@@ -38,7 +39,7 @@ def check_cells(cells: Sequence[Cell], workers: int, path: str) -> list[str]:
             if settings.get("sampler.quotas") == "uniform" and settings["weighting"] == "group":
                 message = "uniform quotas with group weighting correct for imbalance twice."
                 warnings[f"Cell '{cell.name}': {message}"] = None
-            if routes_by_group(settings):
+            if routes_by_group(settings["adapter"]):
                 groups = cell.data.train.labels.group_names
                 warnings |= dict.fromkeys(unrouted_sets(f"Cell '{cell.name}'", cell.data, groups))
             chunk, sizes = (

@@ -8,9 +8,9 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from analysis.errors import InputError
+from search_spaces.blocks import Block
 from search_spaces.document import Section, is_off
 from search_spaces.layers import canonical_key
-from search_spaces.schema import Block
 from search_spaces.validation import validate
 
 

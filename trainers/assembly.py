@@ -44,12 +44,6 @@ def revisions_of(settings: Mapping[str, Any]) -> dict[str, str]:
     return {prefix: registry.revision(*name) for prefix, name in named_components(settings).items()}
 
 
-def routes_by_group(settings: Mapping[str, Any]) -> bool:
-    """Whether the recipe's network needs group labels at test time."""
-    adapter = settings.get("adapter")
-    return bool(adapter and registry.find("adapter", adapter).routes_by_group)
-
-
 def variation_classes(augment: Sequence[str], data: StudyData) -> dict[str, tuple[str, ...]]:
     """The class names of every variation that the data or the augmentations label."""
     augmented = {name: registry.find("augment", name).level_names for name in augment}
@@ -119,7 +113,7 @@ class Assembly:
     @property
     def is_replayable(self) -> bool:
         """Whether every step runs the same operations. Of a plug-in that cannot be known."""
-        if "meta" in self._classes or routes_by_group(self.settings):
+        if "meta" in self._classes or registry.routes_by_group(self.settings["adapter"]):
             return False
         return not any(":" in name for _, name in named_components(self.settings).values())
 

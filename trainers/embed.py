@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from analysis.protocols.base import BlockScorer, Embeddings, numpy_scorer, unit_rows
+from analysis.protocols.labels import ranks_within
 from trainers.backbones.base import Embedder
 from trainers.data.image_set import ImageSet
 from trainers.data.pixels import Pixels, as_input
@@ -65,9 +66,8 @@ def unrouted(images: ImageSet, groups: Sequence[str]) -> str | None:
 def class_means(backbone: Embedder, images: ImageSet, worker: Worker) -> torch.Tensor:
     """The mean direction of each identity's embeddings. The workers share the work."""
     identity = images.labels.identity
-    order = np.argsort(identity, kind="stable")
-    rank = np.arange(len(order)) - np.searchsorted(identity[order], identity[order])
-    own = order[rank < _IMAGES_PER_CLASS_MEAN][worker.rank :: worker.count]
+    is_early = ranks_within(identity, np.arange(len(identity))) < _IMAGES_PER_CLASS_MEAN
+    own = np.flatnonzero(is_early)[worker.rank :: worker.count]
     unit = unit_rows(embed(backbone, images.take(own), worker))
     sums = torch.zeros(len(images.labels.identity_names), unit.shape[1], dtype=torch.float64)
     sums.index_add_(0, torch.from_numpy(identity[own]), torch.from_numpy(unit).double())

@@ -52,7 +52,7 @@ class SavedModel:
 
     @property
     def routes_by_group(self) -> bool:
-        return bool(self.adapter and registry.find("adapter", self.adapter).routes_by_group)
+        return registry.routes_by_group(self.adapter)
 
 
 def describe_model(

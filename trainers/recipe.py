@@ -55,3 +55,7 @@ def stage_settings(settings: Mapping[str, Any]) -> dict[str, Any] | None:
         return None
     inherited = {key: settings[key] for key in settings if key.partition(".")[0] in INHERITED}
     return {"pretrain": None, "weights": None, **inherited, **section(settings, "pretrain")}
+
+
+def total_epochs(settings: Mapping[str, Any]) -> int:
+    return settings["epochs"] + settings.get("pretrain.epochs", 0)

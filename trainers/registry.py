@@ -45,7 +45,7 @@ from trainers.pair_losses.base import PairLoss
 from trainers.pair_losses.descon import DeSCon
 from trainers.pair_losses.multi_similarity import MultiSimilarity
 from trainers.pair_losses.triplet import Triplet
-from trainers.schedules import Cosine, Polynomial, Schedule, Step
+from trainers.schedules import Cosine, Polynomial, Schedule, Stepwise
 from trainers.weightings import ClassBalanced, GroupWeighting, Weighting
 
 
@@ -68,7 +68,7 @@ KINDS = {
     "weighting": Kind(Weighting, (GroupWeighting, ClassBalanced)),
     "meta": Kind(Meta, (MvCoM, MetaCW)),
     "optimizer": Kind(Optimizer, (SGD, AdamW)),
-    "schedule": Kind(Schedule, (Cosine, Step, Polynomial)),
+    "schedule": Kind(Schedule, (Cosine, Stepwise, Polynomial)),
     "sampler": Kind(Sampler, (RandomSampler, MatedSampler)),
     "augment": Kind(Augmentation, (Flip, Shift, Blur, Occlusion)),
 }
@@ -105,6 +105,11 @@ def find(kind: str, name: str) -> Any:
     if name not in built_in:
         raise InputError(f"there is no {kind} called '{name}'. {suggest(name, built_in)}")
     return built_in[name]
+
+
+def routes_by_group(adapter: str | None) -> bool:
+    """Whether a network with this adapter needs group labels at test time."""
+    return bool(adapter and find("adapter", adapter).routes_by_group)
 
 
 def revision(kind: str, name: str) -> str:

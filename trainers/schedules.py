@@ -42,7 +42,7 @@ class Polynomial(Schedule):
         return (1 - epoch / self.context.epochs) ** self.settings.power
 
 
-class Step(Schedule):
+class Stepwise(Schedule):
     """Multiplies the rate by a factor after each milestone, in epochs."""
 
     name = "step"

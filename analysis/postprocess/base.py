@@ -13,14 +13,13 @@ from analysis.histograms import COSINES, ScoreRange
 from analysis.postprocess.cohort import (
     Cohort,
     Floats,
-    Rows,
     count_identities,
     limit_rows,
     rows_by_group,
 )
 from analysis.postprocess.cross_fit import CrossFitted, PairMap, image_folds, split_rows
 from analysis.postprocess.pairs import sample_pairs
-from analysis.protocols.labels import Labels
+from analysis.protocols.labels import Labels, Rows
 
 _RANGE_PAIRS = 20_000
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.postprocess.cohort import Cohort, Floats, Rows, count_identities
+from analysis.postprocess.cohort import Cohort, Floats, count_identities
+from analysis.protocols.labels import Rows
 
 # The smallest cluster that FSN's authors keep.
 MIN_IMAGES, MIN_IDENTITIES = 20, 5

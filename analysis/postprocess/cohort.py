@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.protocols.labels import Labels
+from analysis.protocols.labels import Labels, Rows, ranks_within
 
-Rows = NDArray[np.intp]
 Floats = NDArray[np.floating]
 
 # What an identity keeps in a cohort that is too large. More identities tell more than more images.
@@ -33,17 +32,10 @@ def limit_rows(labels: Labels, rows: Rows, limit: int) -> Rows:
     members, member = np.unique(pairs, axis=0, return_inverse=True)
     member = member.ravel()
     sizes = np.bincount(member).clip(max=IMAGES_PER_IDENTITY)
-    order = np.argsort(_shuffled_ranks(members[:, 0], random), kind="stable")
+    order = np.argsort(ranks_within(members[:, 0], random.random(len(members))), kind="stable")
     drawn = order[sizes[order].cumsum() <= limit]
-    return rows[np.isin(member, drawn) & (_shuffled_ranks(member, random) < IMAGES_PER_IDENTITY)]
-
-
-def _shuffled_ranks(classes: NDArray[np.integer], random: np.random.Generator) -> Rows:
-    """Each item's place in a random order of its class."""
-    order = np.lexsort((random.random(len(classes)), classes))
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    return ranks
+    is_early = ranks_within(member, random.random(len(member))) < IMAGES_PER_IDENTITY
+    return rows[np.isin(member, drawn) & is_early]
 
 
 def rows_by_group(cohort: Labels, scored: Labels) -> list[Rows]:

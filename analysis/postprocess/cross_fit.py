@@ -11,8 +11,8 @@ from itertools import combinations, product
 
 import numpy as np
 
-from analysis.postprocess.cohort import Floats, Rows
-from analysis.protocols.labels import Labels
+from analysis.postprocess.cohort import Floats
+from analysis.protocols.labels import Labels, Rows
 
 FOLDS = 4
 LEFT_OUT = tuple(combinations(range(FOLDS), 2))

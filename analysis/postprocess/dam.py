@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field
 
 from analysis.postprocess.base import Needs, PostProcessor
-from analysis.postprocess.cohort import Cohort, Floats, Rows
+from analysis.postprocess.cohort import Cohort, Floats
 from analysis.postprocess.cross_fit import PairMap
+from analysis.protocols.labels import Rows
 
 _CHUNK = 1024
 

@@ -6,10 +6,11 @@ from pydantic import Field
 
 from analysis.postprocess.base import Needs, PostProcessor
 from analysis.postprocess.clusters import MIN_IDENTITIES, find_centres, nearest
-from analysis.postprocess.cohort import Cohort, Floats, Rows, count_identities
+from analysis.postprocess.cohort import Cohort, Floats, count_identities
 from analysis.postprocess.cross_fit import PairMap
 from analysis.postprocess.logistic import balanced_weights, fit_logistic
 from analysis.postprocess.pairs import sample_pairs
+from analysis.protocols.labels import Rows
 
 _MIN_MATED_PAIRS = 5
 _PAIR_LIMIT = 100_000

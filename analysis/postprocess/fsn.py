@@ -6,8 +6,9 @@ from pydantic import Field
 
 from analysis.postprocess.base import Needs, PostProcessor
 from analysis.postprocess.clusters import MIN_IDENTITIES, find_centres, nearest
-from analysis.postprocess.cohort import Cohort, Floats, Rows, count_identities, limit_rows
+from analysis.postprocess.cohort import Cohort, Floats, count_identities, limit_rows
 from analysis.postprocess.cross_fit import PairMap
+from analysis.protocols.labels import Rows
 
 # The authors' operating point. Insisting that clusters resolve a lower one would leave too few.
 _RESOLVED_FMR = 1e-3

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.postprocess.cohort import Cohort, Floats, Rows
+from analysis.postprocess.cohort import Cohort, Floats
+from analysis.protocols.labels import Rows
 
 # Of each kind, mated and impostor.
 PAIR_LIMIT = 250_000

@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import field_validator
 
 from analysis.postprocess.base import Needs, PostProcessor
-from analysis.postprocess.cohort import Cohort, Floats, Rows, rows_by_group
+from analysis.postprocess.cohort import Cohort, Floats, rows_by_group
 from analysis.postprocess.cross_fit import PairMap
 from analysis.postprocess.logistic import balanced_weights, fit_logistic
 from analysis.postprocess.pairs import sample_pairs
+from analysis.protocols.labels import Rows
 
 # Less than this is the rounding of single-precision cosines, as in a collapsed model.
 _MIN_SPREAD = 1e-6

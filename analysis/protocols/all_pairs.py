@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from analysis.progress import progress
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol
-from analysis.protocols.labels import Labels
+from analysis.protocols.labels import Labels, Rows
 from analysis.scores import Block
-
-Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+# The name of the one group of a set that has none.
+UNGROUPED = "all"
+# Indices of images.
+Rows = NDArray[np.intp]
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -33,7 +38,7 @@ class Labels:
     def identity_sizes(self) -> NDArray[np.int64]:
         return np.bincount(self.identity, minlength=len(self.identity_names))
 
-    def take(self, images: NDArray[np.intp]) -> "Labels":
+    def take(self, images: Rows) -> "Labels":
         """The labels of some images, renumbered so that no identity or group is empty."""
         identities, first, identity = np.unique(
             self.identity[images], return_index=True, return_inverse=True
@@ -48,3 +53,11 @@ class Labels:
             None if self.strata is None else self.strata[images],
             self.identified,
         )
+
+
+def ranks_within(classes: NDArray[np.integer], keys: NDArray[np.number]) -> Rows:
+    """Each item's place, from 0, among those of its class when they are ordered by `keys`."""
+    order = np.lexsort((keys, classes))
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    return ranks

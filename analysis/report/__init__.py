@@ -1,1 +1,1 @@
-"""Figures."""
+"""A study's report: its page, figures and tables."""

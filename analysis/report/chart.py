@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.fronts import Front, format_value
+from analysis.differentials import Array
+from analysis.fronts import Front
+from analysis.point_names import format_value
 from analysis.report.front_labels import AREA, LABEL_SIZE
 from analysis.report.front_lines import LineKind
-from analysis.report.labels import Array
 from analysis.report.marks import (
     DOT,
     DOT_NAME,
@@ -144,6 +145,7 @@ def _layout(panel: Panel) -> Json:
         "margin": {**_MARGINS, "autoexpand": False},
         "xaxis": axis(panel.x_title, panel.limits[:, 0]),
         "yaxis": axis(panel.y_title, panel.limits[:, 1]),
+        "meta": {"positiveX": not (panel.marks["x"] < 0).any()},
         "annotations": labels,
         "showlegend": True,
         "legend": {"tracegroupgap": 0},

@@ -8,9 +8,10 @@ import pandas as pd
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
+from analysis.differentials import Array
 from analysis.report.canvas import drawing
 from analysis.report.front_lines import Line
-from analysis.report.labels import WORST_COST, Array, place_labels
+from analysis.report.labels import WORST_COST, place_labels
 from analysis.report.marks import INTERVAL, RING_WIDTH, error_bars
 from analysis.report.style import INK
 from analysis.results import RAW

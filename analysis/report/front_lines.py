@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from analysis.differentials import Array
 from analysis.fronts import Front, non_dominated
-from analysis.report.labels import Array
 from analysis.report.style import GREY, INK, Styles
 from analysis.results import RAW
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from analysis.differentials import Array
 
 _CLEARANCE = 1.5
 _BESIDE = 2.5  # a label this close to its marker needs no leader line

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_hex, to_rgb
 
-from analysis.report.labels import Array
+from analysis.differentials import Array
 from analysis.report.style import COLOURS, DAGGER, GREY, Styles, wrapped
 from analysis.results import RAW
 

@@ -7,11 +7,11 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from analysis.differentials import Array
 from analysis.fronts import Front
-from analysis.metrics import format_rate
+from analysis.metrics import WITHOUT_FMR, format_rate
 from analysis.report.front_labels import AREA, Label, label_marks
 from analysis.report.front_lines import Line, floor_lines, noise_lines, staircase, tie_lines
-from analysis.report.labels import Array
 from analysis.report.marks import BAR_ENDS, LARGE, error_bars, make_marks
 from analysis.report.plain_table import LISTED
 from analysis.report.style import Styles, metric_name, series_styles, wrapped
@@ -23,7 +23,6 @@ _EXTRA_WIDTHS = (0, 0.15, 0.3)
 # How far the noise curve may stretch an axis, as a share of what the points need.
 _NOISE_ROOM = 0.3
 _BAR_ROOM = 4
-_WITHOUT_THRESHOLD = ("eer", "accuracy", "rank1", "accuracy_std", "ser")
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def _panel(front: Front, rows: pd.DataFrame, names: list[str], styles: Styles) -
 
 def _axis_title(front: Front, name: str) -> str:
     title, measure = metric_name(name), name.partition("/")[0]
-    at_target = title != name and "@" not in measure and measure not in _WITHOUT_THRESHOLD
+    at_target = title != name and "@" not in measure and measure not in WITHOUT_FMR
     if at_target and front.target_fmr is not None:
         title += f" at FMR {format_rate(front.target_fmr)}"
     return f"{title} ({'higher' if front.objectives[name] else 'lower'} is better)"

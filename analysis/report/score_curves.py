@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.typing import LineStyleType
 
+from analysis.differentials import Array
 from analysis.histograms import Histograms
 from analysis.report.canvas import add_footer, marker, panel_grid
-from analysis.report.labels import Array
 from analysis.report.style import COLOURS, INK, wrapped
 from analysis.report.view import View
 

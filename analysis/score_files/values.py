@@ -8,12 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.errors import InputError, name_some
+from analysis.protocols.labels import UNGROUPED
 from analysis.score_files.columns import Ends
 
 # The codes of pairs that belong to no group.
 ACROSS, BLANK = -1, -2
-# The one group of a file that has none.
-UNGROUPED = "all"
 _MOST_GROUPS = 200
 _MATED = re.compile(r"\+?1([.,]0+)?|t|true|y|yes|genuine|mated|same|match|target|positive")
 _NON_MATED = re.compile(

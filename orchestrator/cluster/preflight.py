@@ -14,9 +14,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from analysis.errors import InputError, name_some, without_credentials
 from orchestrator.cluster.capacity import Request
 from orchestrator.store.files import Files
+from search_spaces.data_checks import named_sets
 from search_spaces.study import Study
 from trainers.assembly import named_components
-from trainers.data.image_files import ImageFiles
 from trainers.recipe import stage_settings
 
 _SECONDS_TO_ANSWER = 300
@@ -60,14 +60,8 @@ def check_nodes(study: Study, files: Files, request: Request) -> None:
 
 def _needs(study: Study) -> tuple[list[Path], list[str]]:
     """Files and plug-in modules. Of each data set, its first and last image stand for it all."""
-    data = study.data
-    sets = [data.train, *filter(None, [data.meta]), *(s.images for s in data.evaluation.values())]
-    paths = [
-        images.source.path(int(row))
-        for images in sets
-        if isinstance(images.source, ImageFiles)
-        for row in images.rows[[0, -1]]
-    ]
+    paths = [file for images in named_sets(study.data).values() for file in images.sample_files()]
+    paths += [model.path for model in study.references.values()]
     trials = [cell.settings(corner) for cell in study.cells for corner in cell.corners()]
     trials += filter(None, map(stage_settings, list(trials)))
     paths += {Path(settings["weights"]) for settings in trials if settings["weights"]}

@@ -30,7 +30,6 @@ def run(
     model = describe_model(trial.expanduser(), image_size=image_size, plugins=plugins)
     if out.exists() and out.samefile(model.path):
         raise InputError(f"--out would overwrite the source, {out}. Choose another name.")
-    backbone, size = load_backbone(model, Worker()), model.image_size
     if model.routes_by_group:
         raise InputError(
             f"`adapter: {model.adapter}` takes group labels, so it cannot be exported."
@@ -41,6 +40,7 @@ def run(
             "have. Export it as .onnx."
         )
 
+    backbone, size = load_backbone(model, Worker()), model.image_size
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         # Moved into place once whole and checked.

@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.errors import InputError, suggest
-from analysis.fronts import Front, format_value
+from analysis.fronts import Front
+from analysis.point_names import format_value
 from analysis.report.front import check_suffix, save_fronts
 from analysis.report.plain_table import table_front
 from analysis.tables import column_key, read_table

@@ -76,7 +76,7 @@ def _disk_warnings(study: Study, records: Records, needed: int, models: int) -> 
 
 
 def _describe_cell(plan: Plan, entry: CellPlan) -> dict[str, Any]:
-    cell, statuses = entry.cell, [trial.status for trial in entry.trials]
+    cell = entry.cell
     baseline = plan.study.cell(cell.baseline) if cell.baseline else cell
     return {
         "name": cell.name,
@@ -86,10 +86,7 @@ def _describe_cell(plan: Plan, entry: CellPlan) -> dict[str, Any]:
         "search": {key: str(distribution) for key, distribution in cell.space.items()},
         "search_trials": entry.budget,
         "seeds": list(plan.study.seeds),
-        "finished": statuses.count("finished"),
-        "stopped": statuses.count("stopped"),
-        "failed": statuses.count("failed"),
-        "left": statuses.count("pending") + plan.unplanned_runs(entry),
+        **plan.counts(entry),
         "differences": {
             key: {"baseline": theirs, "cell": ours}
             for key, (theirs, ours) in differences(cell, baseline).items()

@@ -42,11 +42,7 @@ def run(file: Path, overrides: Sequence[str], output: str | None, retry_failed: 
 
 
 def _print_failures(outcome: Outcome) -> None:
-    failed = [
-        (trial, trial.failure)
-        for trial in (*outcome.plan.trials(), *outcome.plan.references)
-        if trial.failure
-    ]
+    failed = [(trial, trial.failure) for trial in outcome.plan.scored_runs() if trial.failure]
     if failed:
         console.print(f"\n{len(failed)} trial(s) failed. `--retry-failed` starts them again.")
     for trial, failure in failed[:_FAILURES_SHOWN]:

@@ -56,7 +56,7 @@ class Tracker:
         if not (writer := self._sync(plan, frozenset(), ended=True)):
             log.warning("MLflow is incomplete. Run the same command again to fill it in.")
             return {}
-        trials = (trial.recipe.id for trial in (*plan.trials(), *plan.references))
+        trials = (trial.recipe.id for trial in plan.scored_runs())
         ids = {trial: writer.run_id(trial_key(trial)) for trial in trials}
         return {trial: run_id for trial, run_id in ids.items() if run_id}
 

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.errors import InputError, name_some
-from analysis.protocols.labels import Labels
+from analysis.protocols.labels import UNGROUPED, Labels
 from trainers.data import alignment
 from trainers.data.encoded_images import EncodedImages, content_hash
 from trainers.data.formats import ReadOptions
@@ -19,7 +19,6 @@ from trainers.data.image_survey import survey
 from trainers.data.pose import yaw_from_landmarks
 from trainers.data.text_lists import plain, read_lines
 
-NO_GROUP = "all"
 # Aligned crops are 112 pixels wide. Far larger images are almost always loose crops.
 _LOOSE_CROP_SIDE = 200
 
@@ -29,7 +28,7 @@ Mask = NDArray[np.bool_]
 def label_images(identities: Sequence[str], groups: Sequence[str] | None = None) -> Labels:
     """From each image's names. The same name under two groups is two identities."""
     people = zip(
-        [NO_GROUP] * len(identities) if groups is None else groups, identities, strict=True
+        [UNGROUPED] * len(identities) if groups is None else groups, identities, strict=True
     )
     numbers: dict[tuple[str, str], int] = {}
     identity = [numbers.setdefault(person, len(numbers)) for person in people]
@@ -192,7 +191,7 @@ def _count(labels: Labels, images: Mask, reason: str, options: ReadOptions) -> s
     recorded = options.problems.left_out.setdefault(reason, {})
     for name, count in zip(labels.group_names, counts.tolist(), strict=True):
         recorded[name] = recorded.get(name, 0) + count
-    if labels.group_names == (NO_GROUP,):
+    if labels.group_names == (UNGROUPED,):
         return f"of {totals[0]:,}"
     return ", ".join(
         f"{name} {count:,} of {total:,}"

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from analysis.errors import InputError, suggest
 from analysis.protocols.base import Protocol
-from analysis.protocols.labels import Labels
+from analysis.protocols.labels import UNGROUPED, Labels
 from analysis.protocols.pair_list import PairList
 from analysis.protocols.templates import Templates
 from analysis.tables import column_key
-from trainers.data.checking import NO_GROUP, Mask, keep_images, set_aside
+from trainers.data.checking import Mask, keep_images, set_aside
 from trainers.data.formats import ReadOptions
 from trainers.data.image_set import ImageSet
 from trainers.data.image_tables import MAX_VALUES
@@ -136,7 +136,7 @@ def _crossed(images: ImageSet, names: Sequence[str]) -> tuple[NDArray[np.int32],
         combination, found = pd.factorize(combination * count + column.codes, sort=True)
         classes = list(map(str, column.categories))
         combined = [(*combined[code // count], classes[code % count]) for code in found]
-    return combination.astype(np.int32), tuple(_JOINT.join(own) or NO_GROUP for own in combined)
+    return combination.astype(np.int32), tuple(_JOINT.join(own) or UNGROUPED for own in combined)
 
 
 def _with_pairs(images: ImageSet, protocol: PairList, kept: Mask) -> tuple[ImageSet, PairList]:

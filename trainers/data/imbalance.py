@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.errors import InputError
-from analysis.protocols.labels import Labels
+from analysis.protocols.labels import Labels, ranks_within
 from trainers.data.image_set import ImageSet
 from trainers.data.study_data import StudyData
 from trainers.identifiers import digest, random_stream
@@ -57,11 +57,9 @@ def cut(images: ImageSet, imbalance: Imbalance) -> ImageSet:
         members = members[np.argsort(-sizes[members], kind="stable")]
         shares = np.geomspace(1, 1 / (imbalance.tail or 1), count)
         allowed[members] = np.maximum((sizes[members] * shares).round(), _MIN_IMAGES)
-    order = random_stream("imbalance", imbalance.seed).permutation(len(images))
-    order = order[np.argsort(labels.identity[order], kind="stable")]
-    owner = labels.identity[order]
-    rank = np.arange(len(order)) - (sizes.cumsum() - sizes)[owner]
-    return images.take(np.sort(order[rank < allowed[owner]]))
+    places = random_stream("imbalance", imbalance.seed).permutation(len(images)).argsort()
+    kept = ranks_within(labels.identity, places) < allowed[labels.identity]
+    return images.take(np.flatnonzero(kept))
 
 
 def identities_per_group(labels: Labels, imbalance: Imbalance) -> NDArray[np.int64]:

@@ -11,7 +11,7 @@ from analysis.errors import InputError
 from analysis.progress import progress
 from trainers.data.formats import ReadOptions
 from trainers.data.pack_lists import UNKNOWN
-from trainers.data.recordio import CutOffError, DamagedRecordError, read_index, read_record
+from trainers.data.recordio import CutOffError, DamagedPackError, read_index, read_record
 
 # Above this, a float32 label no longer tells neighbouring classes apart.
 _MAX_CLASS = 2**24
@@ -40,7 +40,7 @@ def scan_pack(file: Path, options: ReadOptions) -> Scan:
                 advance(1)
                 try:
                     record = read_record(descriptor, offset)
-                except DamagedRecordError as error:
+                except DamagedPackError as error:
                     listed_end = size if offset >= listed_end else listed_end
                     lost += isinstance(error, CutOffError)
                     if images_end is not None and key >= images_end:
@@ -97,7 +97,7 @@ def _images_end(descriptor: int, offsets: dict[int, int]) -> int | None:
     """The key after the last image, if the pack has insightface's header record."""
     try:
         header = read_record(descriptor, offsets[0])
-    except (KeyError, DamagedRecordError):
+    except (KeyError, DamagedPackError):
         return None
     if header.image or len(header.labels) < 2 or not 1 <= header.labels[0] < 2**40:
         return None
@@ -120,7 +120,7 @@ def _walk(descriptor: int, file: Path, options: ReadOptions) -> Iterator[tuple[i
         while offset < size:
             try:
                 record = read_record(descriptor, offset)
-            except DamagedRecordError as error:
+            except DamagedPackError as error:
                 if not offset:
                     raise InputError(f"{file} is not a RecordIO pack: {error}") from None
                 _cut_off(f"{file} is cut off or damaged at byte {offset:,} of {size:,}", options)

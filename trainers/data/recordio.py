@@ -23,11 +23,11 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _MAX_PARTS = 10_000
 
 
-class DamagedRecordError(ValueError):
+class DamagedPackError(ValueError):
     pass
 
 
-class CutOffError(DamagedRecordError):
+class CutOffError(DamagedPackError):
     def __init__(self) -> None:
         super().__init__("the pack ends before it does")
 
@@ -48,9 +48,9 @@ def read_record(descriptor: int, offset: int) -> Record:
         magic, word = _PART.unpack(_read(descriptor, _PART.size, offset))
         kind, length = word >> 29, word & (2**29 - 1)
         if magic != MAGIC or kind not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
-            raise DamagedRecordError(f"no record starts at byte {offset:,}")
+            raise DamagedPackError(f"no record starts at byte {offset:,}")
         if (total := total + length) > MAX_BYTES or len(parts) > _MAX_PARTS:
-            raise DamagedRecordError(
+            raise DamagedPackError(
                 f"over the limit of {MAX_BYTES >> 20} MB or {_MAX_PARTS:,} parts"
             )
         parts.append(_read(descriptor, length, offset + _PART.size))
@@ -60,10 +60,10 @@ def read_record(descriptor: int, offset: int) -> Record:
     # The writer splits a record at each magic number in it, and drops that.
     data = MAGIC.join(parts)
     if len(data) < _HEADER.size:
-        raise DamagedRecordError("too short for a header")
+        raise DamagedPackError("too short for a header")
     count, label, number, _ = _HEADER.unpack_from(data)
     if len(data) < (start := _HEADER.size + 4 * count):
-        raise DamagedRecordError("too short for its labels")
+        raise DamagedPackError("too short for its labels")
     labels = struct.unpack_from(f"<{count}f", data, _HEADER.size) if count else (label,)
     return Record(labels, data[start:], number, offset)
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from analysis.protocols.labels import ranks_within
 from trainers.data.image_set import ImageSet
 from trainers.data.study_data import StudyData
 from trainers.identifiers import digest
@@ -46,9 +47,6 @@ def sample_identities(images: ImageSet, limit: int) -> ImageSet:
 def hold_out(data: StudyData, count: int) -> StudyData:
     """With up to `count` images of each training identity as the meta set. Each keeps two."""
     images, labels = data.train, data.train.labels
-    order = np.lexsort((images.hashes, labels.identity))
-    owner, sizes = labels.identity[order], labels.identity_sizes
-    rank = np.arange(len(order)) - (sizes.cumsum() - sizes)[owner]
-    held = np.zeros(len(order), bool)
-    held[order] = rank < np.minimum(count, sizes - 2)[owner]
+    spare = np.minimum(count, labels.identity_sizes - 2)
+    held = ranks_within(labels.identity, images.hashes) < spare[labels.identity]
     return replace(data, train=images.of_images(~held), meta=images.of_images(held))

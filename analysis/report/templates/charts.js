@@ -20,6 +20,12 @@ function draw(holder) {
     toImageButtonOptions: { format: "svg", filename: "front" },
   };
   Plotly.newPlot(plot, data, layout, config);
+  // The room that labels need can reach below zero, where a rate has no values to mark.
+  const unmark = () => plot.querySelectorAll(".xtick text").forEach((tick) => {
+    tick.style.visibility = layout.meta.positiveX && tick.__data__.x < -1e-9 ? "hidden" : "";
+  });
+  unmark();
+  plot.on("plotly_afterplot", unmark);
   if (runs) {
     plot.on("plotly_click", ({ points }) =>
       showRuns(holder.querySelector(".picked"), points[0].customdata));
