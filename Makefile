@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# The tests start Python many times, which is slower where it may not keep its bytecode.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 8
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test test-all lint docs
 
 install: $(INSTALLED)
 
@@ -19,7 +21,10 @@ demo: install
 	$(BIN)/python -m orchestrator.sweep ablation.yaml
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST) -m 'not slow'
+
+test-all: install
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

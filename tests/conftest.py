@@ -1,13 +1,35 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from analysis.mlflow_runs import PRIVATE_MLFLOW
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share fixtures go to one process. The cluster's take longest, so they go first."""
+    items.sort(key=lambda item: item.path.parent.name != "cluster")
+    for item in items:
+        on_cluster = item.path.parent.name == "cluster"
+        item.add_marker(pytest.mark.xdist_group("cluster" if on_cluster else item.path.stem))
+    # Or each full collection would walk all that torch, Ray and MLflow have imported.
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cores():
+    """Test processes run side by side, so each takes one thread, and none gives way to another."""
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(1):
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("RAY_worker_niceness", "0")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,17 @@
 """The docs' examples work, and their links lead somewhere."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
 from orchestrator.cli import app
+from search_spaces.data_schema import ScoredSource
 from search_spaces.study import load_study
 from tests.orchestrator.support import SMALL, run_schedule
+from trainers.data.sources import layouts
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,6 +39,37 @@ def test_the_example_study_loads(tmp_path):
     assert (
         len(study.cells) == 6 and study.cell("MvCoM, iresnet100").baseline == "ArcFace, iresnet100"
     )
+
+
+def with_drawn_faces(value):
+    """Data sets on disk are replaced, once their keys have been checked."""
+    if isinstance(value, str) and value.startswith("/data/"):
+        return "synthetic"
+    if isinstance(value, dict) and "path" in value:
+        own = {key: value.pop(key) for key in list(value) if key not in ScoredSource.model_fields}
+        ScoredSource.model_validate(value)
+        assert any(own.keys() <= layout.settings.model_fields.keys() for layout in layouts())
+        return "synthetic"
+    return {k: with_drawn_faces(v) for k, v in value.items()} if isinstance(value, dict) else value
+
+
+@pytest.mark.parametrize(
+    "text",
+    [pytest.param(text, id=page.stem) for page in PAGES for text in blocks(page, "yaml")],
+)
+def test_every_piece_of_a_study_file_loads(tmp_path, text):
+    shutil.copy(ROOT / "examples/my_loss.py", tmp_path)
+    for name, group in zip(("African", "Asian", "Caucasian", "Indian"), "ABCD", strict=True):
+        text = text.replace(name, group)
+    piece = with_drawn_faces(yaml.safe_load(text))
+    if "vggface2" in piece:
+        piece = {"data": {"train": "synthetic", "test": piece}}
+    people = 28_000 if "imbalance" in text else 400
+    train = {"format": "synthetic", "identities": people, "groups": 4, "imbalance": 1}
+    study = {"variants": {"DeSCon": {"pair_loss": "descon"}}, "fmr": 0.01} | piece
+    study["data"] = piece.get("data", {}) | {"train": train}
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+    assert load_study(tmp_path / "study.yaml").cells
 
 
 def test_a_plug_in_meta_learner_can_weight_samples(tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import yaml
 
@@ -108,6 +109,12 @@ def run_driver(study, work=train, limit=None):
     return driver.run_study(
         study, lambda schedule, tracker: work_through(schedule, tracker, work, limit)
     )
+
+
+def run_tracked(study, work=train, limit=None):
+    """The same without the outputs, which take seconds to draw."""
+    with mock.patch.object(driver, "write_outputs", return_value=[]):
+        return run_driver(study, work, limit)
 
 
 def command(*arguments, env=None, cwd=None, timeout=400):

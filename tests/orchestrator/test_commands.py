@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from benchmarks.local_cluster import end_tree
 from orchestrator.cli import app
 from orchestrator.ports import free_port
-from tests.orchestrator.support import ROOT, command, run_driver, small_study, write_study
+from tests.orchestrator.support import ROOT, command, run_tracked, small_study, write_study
 
 
 def test_help_loads_no_heavy_library():
@@ -64,7 +64,7 @@ def test_the_real_faces_example_plans(real_data, monkeypatch, tmp_path):
 
 
 def test_ui_serves_the_study_on_localhost_and_ends_with_its_server(tmp_path):
-    output, port = run_driver(small_study(tmp_path)).files.local_path, free_port()
+    output, port = run_tracked(small_study(tmp_path)).files.local_path, free_port()
     ui = subprocess.Popen(
         [sys.executable, "-m", "fairsweep", "ui", output, "--port", str(port)],
         stdout=subprocess.PIPE,

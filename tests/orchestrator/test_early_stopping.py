@@ -18,8 +18,8 @@ from tests.orchestrator.support import (
     NoTracker,
     by_formula,
     new_schedule,
-    run_driver,
     run_schedule,
+    run_tracked,
     small_study,
 )
 from tests.orchestrator.test_tracking import runs_in
@@ -118,7 +118,7 @@ def test_a_poor_model_is_not_promoted_for_looking_fair(tmp_path):
 def test_promoted_trials_train_as_if_never_paused_and_stopped_ones_are_marked(tmp_path):
     keys = {"trials": 3, "space": {"optimizer.lr": [0.02, 0.05, 0.1]}}
     stopping = keys | {"early_stop": {"rungs": [0.34], "keep": 0.3}}
-    outcome = run_driver(small_study(tmp_path, "epochs=3", search=stopping))
+    outcome = run_tracked(small_study(tmp_path, "epochs=3", search=stopping))
     stopped = outcome.results[outcome.results["status"] == "stopped"]
     assert stopped[["dataset", "epochs_trained"]].to_numpy().tolist() == [["validation", 1]] * 2
     assert not set(stopped["config"]) & set(outcome.fronts[0].points["config"])

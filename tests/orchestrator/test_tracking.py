@@ -12,7 +12,7 @@ from analysis.errors import InputError
 from analysis.mlflow_runs import fit_value, key_part, open_client, read_results
 from analysis.results import LEADING_COLUMNS
 from orchestrator.commands import pareto
-from tests.orchestrator.support import run_driver, small_study
+from tests.orchestrator.support import run_driver, run_tracked, small_study
 
 ODD_NAME = '=Bad (lr) "x", 100%'
 KEYS = {
@@ -32,7 +32,7 @@ ODD_TEST_SET = "data.test.far@1e-3 (é)={format: synthetic, identities: 12}"
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     study = small_study(tmp_path_factory.mktemp("swept"), ODD_TEST_SET, **KEYS)
-    run_driver(study, limit=3)
+    run_tracked(study, limit=3)
     return run_driver(study)
 
 
@@ -112,7 +112,7 @@ def test_every_source_gives_the_same_front(swept, tmp_path):
 
 def test_a_moved_and_edited_study_keeps_its_runs_and_its_artifacts(moved, tmp_path):
     _, before = runs_in(moved)
-    outcome = run_driver(small_study(tmp_path, "seeds=[0]", **KEYS), work=pytest.fail)
+    outcome = run_tracked(small_study(tmp_path, "seeds=[0]", **KEYS), work=pytest.fail)
     _, after = runs_in(moved)
     assert {run.info.run_id for run in after.values()} == {r.info.run_id for r in before.values()}
     assert after["ArcFace seed 1"].data.tags["current"] == "false"
@@ -135,7 +135,7 @@ def test_figures_are_drawn_again_only_when_they_would_differ_or_are_gone(moved, 
 
 def test_a_deleted_database_is_rebuilt_from_the_records(swept, moved, tmp_path):
     (moved / "mlflow.db").unlink()
-    run_driver(small_study(tmp_path, ODD_TEST_SET, **KEYS), work=pytest.fail)
+    run_tracked(small_study(tmp_path, ODD_TEST_SET, **KEYS), work=pytest.fail)
     rebuilt, original = runs_in(moved)[1], runs_in(swept.files.local_path)[1]
     assert {name: run.data.metrics for name, run in rebuilt.items()} == {
         name: run.data.metrics for name, run in original.items()

@@ -16,7 +16,7 @@ from orchestrator.commands.plan import summarise
 from orchestrator.job import as_failure
 from orchestrator.store.files import Files
 from orchestrator.store.lock import hold_output
-from tests.orchestrator.support import new_schedule, run_driver, run_schedule, small_study, train
+from tests.orchestrator.support import new_schedule, run_schedule, run_tracked, small_study, train
 from trainers.assembly import Assembly
 from trainers.footprint import footprint
 
@@ -67,7 +67,7 @@ def test_a_full_disk_stops_the_sweep_and_fails_no_trial(tmp_path):
         return as_failure(full) if len(jobs) == 2 else train(job, study)
 
     with pytest.raises(StorageError, match=r"No space left on device.*run the same command"):
-        run_driver(study, fills_up)
+        run_tracked(study, fills_up)
     plan, later = run_schedule(study)
     assert len(jobs) == 2 and later[0] == jobs[1] and len(later) == 3
     assert {trial.status for trial in plan.trials()} == {"finished"}
@@ -85,11 +85,11 @@ def test_the_disk_limit_evicts_checkpoints_then_embeddings_and_never_a_model(tmp
     models, embeddings = stored_bytes(free, "model.pt"), stored_bytes(free, "*.npy")
     limit = stored_bytes(free) - stored_bytes(free, "checkpoint-*.pt") - embeddings // 3
     limited = small_study(tmp_path, f"disk_limit={limit}B", search=search)
-    before = run_driver(limited, work=pytest.fail).results
+    before = run_tracked(limited, work=pytest.fail).results
     assert stored_bytes(limited) <= limit and stored_bytes(limited, "checkpoint-*.pt") == 0
     assert 0 < stored_bytes(limited, "*.npy") < embeddings
     tight = small_study(tmp_path, "disk_limit=1kB", search=search)
-    assert run_driver(tight, work=pytest.fail).results.equals(before)
+    assert run_tracked(tight, work=pytest.fail).results.equals(before)
     assert stored_bytes(tight, "*.npy") == 0 and stored_bytes(tight, "model.pt") == models
     # The embeddings come back from the models.
     more = small_study(tmp_path, "data.test.unseen.fmr=0.2", search=search)
@@ -101,7 +101,7 @@ def test_the_checkpoint_of_an_unfinished_run_outlasts_embeddings(tmp_path):
     train(replace(new_schedule(study).plan().ready()[1].job, epoch=1, evaluations=()), study)
     run_schedule(small_study(tmp_path))
     limit = stored_bytes(study) - 1000
-    run_driver(small_study(tmp_path, f"disk_limit={limit}B"), work=pytest.fail)
+    run_tracked(small_study(tmp_path, f"disk_limit={limit}B"), work=pytest.fail)
     assert stored_bytes(study) <= limit and only(study, "checkpoint-0001.pt")
 
 
@@ -164,7 +164,7 @@ def test_status_shows_progress_failures_and_the_front_without_torch(tmp_path, ca
     study = small_study(
         tmp_path, variants={"Bad": {"optimizer.lr": 1e30}, "Good": {}}, seeds=[0, 1]
     )
-    run_driver(study, limit=3)
+    run_tracked(study, limit=3)
     script = (
         f"import sys; from orchestrator.cli import app; app(['status', {study.output!r}], "
         "standalone_mode=False); assert not {'torch', 'ray', 'mlflow'} & set(sys.modules)"

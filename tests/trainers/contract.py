@@ -9,7 +9,11 @@ from trainers.loop import Training
 from trainers.worker import Worker
 
 COMPONENTS = [(kind, name) for kind in registry.KINDS for name in built_in(kind)]
-each_component = pytest.mark.parametrize(("kind", "name"), COMPONENTS)
+# They differ from IResNet18 only in depth.
+_MARKS = dict.fromkeys(("iresnet34", "iresnet50", "iresnet100"), pytest.mark.slow)
+each_component = pytest.mark.parametrize(
+    ("kind", "name"), [pytest.param(*each, marks=_MARKS.get(each[1], ())) for each in COMPONENTS]
+)
 META_SET = "data.meta={format: synthetic, identities: 12}"
 _URFACE = {
     "head": {"name": "urface_like", "logit_margin": 1},

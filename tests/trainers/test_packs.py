@@ -24,7 +24,7 @@ from tests.trainers.data_support import (
     write_pack,
 )
 from trainers.data.pack_lists import read_pack_list
-from trainers.data.recordio import DamagedRecordError, read_index, read_record
+from trainers.data.recordio import DamagedPackError, read_index, read_record
 from trainers.loop import Training
 from trainers.worker import Worker
 
@@ -189,9 +189,9 @@ def read_first(file, content, offset=0):
 
 def test_offsets_past_4_gb_and_sizes_past_the_limit(scratch):
     assert read_first(scratch, record(5, b"face"), 2**32 + 4).image == b"face"
-    with pytest.raises(DamagedRecordError, match="over the limit of 64 MB"):
+    with pytest.raises(DamagedPackError, match="over the limit of 64 MB"):
         read_first(scratch, MAGIC + struct.pack("<I", 2**29 - 1))
-    with pytest.raises(DamagedRecordError, match="10,000 parts"):
+    with pytest.raises(DamagedPackError, match="10,000 parts"):
         read_first(scratch, record(0, MAGIC * 10_100))
 
 

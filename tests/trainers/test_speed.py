@@ -66,6 +66,7 @@ def test_the_cpu_kernels_equal_pytorchs_to_the_second_derivative(height, width, 
     torch.testing.assert_close(derivatives(ours), derivatives(layers(images)))
 
 
+@pytest.mark.slow
 def test_compiled_training_and_embedding_equal_plain_ones():
     ours, plain = make_training(DESCON, compile=True), make_training(DESCON)
     assert_same_training(ours, plain, epochs=1, rtol=1e-3, atol=1e-4)

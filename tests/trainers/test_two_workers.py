@@ -19,11 +19,13 @@ from tests.trainers.two_workers import META_TRIALS, TRIAL, fine_tune, float64, r
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
+def ranks(tmp_path_factory, request):
+    selected = (item for item in request.session.items if "ranks" in item.fixturenames)
+    names = [item.callspec.params["name"] for item in selected if "name" in item.fixturenames]
     folder = tmp_path_factory.mktemp("workers")
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", "tests.trainers.two_workers", str(rank), folder],
+            [sys.executable, "-m", "tests.trainers.two_workers", str(rank), folder, *names],
             cwd=Path(__file__).parents[2],
             env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
         )

@@ -1,4 +1,7 @@
-"""One of two training processes: python -m tests.trainers.two_workers <rank> <folder>."""
+"""One of two training processes: python -m tests.trainers.two_workers <rank> <folder> [name]...
+
+The names are those of the components to hold to the contract.
+"""
 
 import sys
 from contextlib import contextmanager
@@ -67,7 +70,7 @@ def fine_tune(training):
     return curves, tensors
 
 
-def main(rank, folder):
+def main(rank, folder, names):
     distributed.init_process_group(
         "gloo", (folder / "store").as_uri(), timedelta(seconds=120), world_size=2, rank=rank
     )
@@ -80,6 +83,7 @@ def main(rank, folder):
         results["contract"] = {
             each: contract.first_steps(contract.training_with(*each, True, rank=rank, count=2))
             for each in contract.COMPONENTS
+            if each[1] in names
         }
     results["batch_norm"] = record_epoch(
         make_training({"backbone.dropout": 0.2}, rank=rank, count=2)
@@ -89,4 +93,4 @@ def main(rank, folder):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

@@ -56,7 +56,7 @@ open(os.environ["OUTSIDE_LOG"], "a").close()
 """
 
 
-@pytest.mark.parametrize("working_dir", [False, True])
+@pytest.mark.parametrize("working_dir", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_submitted_demo_finishes_and_outlasts_rays_folder(cluster, tmp_path, working_dir):
     folder = tmp_path if working_dir else cluster.folder
     shutil.copy(ROOT / "ablation.yaml", folder)
@@ -84,6 +84,7 @@ def test_a_submitted_demo_finishes_and_outlasts_rays_folder(cluster, tmp_path, w
     assert all((output / "trials" / trial / "model.pt").exists() for trial in results["trial"])
 
 
+@pytest.mark.slow
 def test_the_example_loss_is_swept_on_a_cluster(cluster, tmp_path):
     for file in (ROOT / "examples").glob("my_loss.*"):
         shutil.copy(file, tmp_path)
@@ -95,6 +96,7 @@ def test_the_example_loss_is_swept_on_a_cluster(cluster, tmp_path):
     assert results.loc[results["cell"] == "Mine", "pair_loss.limit"].nunique() == 2
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_replaced_and_a_failing_cell_ends_nothing_else(cluster, tmp_path):
     (tmp_path / "fragile.py").write_text(
         "import os, pathlib, fairsweep\n"
@@ -127,6 +129,7 @@ def test_a_dead_worker_is_replaced_and_a_failing_cell_ends_nothing_else(cluster,
     assert results.loc["Raises", "error"] == "KeyError: 'oops'"
 
 
+@pytest.mark.slow
 def test_two_train_workers_on_a_private_ray_stay_on_loopback(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(GUARD)
     (home := tmp_path / "home").mkdir()
@@ -135,6 +138,7 @@ def test_two_train_workers_on_a_private_ray_stay_on_loopback(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env |= {
         "HOME": str(home),
+        "RAY_worker_niceness": "0",
         "PYTHONPATH": str(tmp_path),
         "OUTSIDE_LOG": str(tmp_path / "outside"),
     }

@@ -14,7 +14,9 @@ from orchestrator.commands import pareto, status
 from orchestrator.ports import free_port
 from orchestrator.store.files import Files, stored_results
 from orchestrator.store.lock import hold_output
-from tests.orchestrator.support import command, run_driver, small_study, train, write_study
+from tests.orchestrator.support import command, run_tracked, small_study, train, write_study
+
+pytestmark = pytest.mark.slow
 
 SECRET = "hunter2hunter2"
 
@@ -122,19 +124,19 @@ def test_training_outlives_the_mlflow_server_and_its_runs_are_filled_in_later(
     server = servers[1]
     tracking = f"http://user:{SECRET}@127.0.0.1:{server.port}"
     study = small_study(tmp_path, tracking=tracking, seeds=[0, 1, 2])
-    run_driver(study, limit=1)
+    run_tracked(study, limit=1)
 
     def without_the_server(job, study):
         end_tree(server.process)
         return train(job, study)
 
-    outcome = run_driver(study, without_the_server)
+    outcome = run_tracked(study, without_the_server)
     said = caplog.text + capsys.readouterr().out
     assert set(outcome.results["status"]) == {"finished"} and len(outcome.results) == 6
     assert "MLflow is incomplete" in said and SECRET not in said
 
     server.start()
-    results, client = run_driver(study, work=pytest.fail).results, open_client(tracking)
+    results, client = run_tracked(study, work=pytest.fail).results, open_client(tracking)
     runs = all_runs(client, client.get_experiment_by_name("small").experiment_id)
     trials = [run.info.run_id for run in runs if "trial" in run.data.tags]
     assert sorted(trials) == sorted(set(results["run_id"])) and len(trials) == 3

@@ -3,7 +3,7 @@ import pytest
 from benchmarks.local_cluster import LocalCluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
     """Two Ray nodes that every test on a cluster shares, since they are slow to start."""
     with LocalCluster(tmp_path_factory.mktemp("cluster")) as running:

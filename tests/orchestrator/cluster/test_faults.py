@@ -10,12 +10,16 @@ from contextlib import contextmanager
 
 import pandas as pd
 import psutil
+import pytest
 from PIL import Image
 
 from benchmarks import faults
 from benchmarks.local_cluster import end_tree
+from benchmarks.speed import write_pack
 from tests.orchestrator.support import SMALL, command, write_study
 from tests.orchestrator.test_tracking import runs_in
+
+pytestmark = pytest.mark.slow
 
 # What Ray's autoscaler publishes when it starts: here, that it may add one node of four CPUs.
 ANNOUNCE_AUTOSCALER = """
@@ -109,7 +113,11 @@ def test_a_worker_that_finds_the_disk_full_ends_the_sweep_with_a_message(cluster
     assert re.fullmatch("Error: the sweep stopped.*No space left on device.*\n", done.stderr)
 
 
-def test_data_and_output_that_a_node_cannot_reach_are_found_before_training(cluster, tmp_path):
+@pytest.mark.parametrize(("train", "missed"), [("faces", "faces/G0/"), ("train.rec", "train.rec")])
+def test_data_and_output_that_a_node_cannot_reach_are_found_before_training(
+    cluster, tmp_path, train, missed
+):
+    write_pack(tmp_path, images=80, identities=24, side=8)
     for number in range(80):
         (folder := tmp_path / f"faces/G{number % 2}/id{number % 20}").mkdir(
             parents=True, exist_ok=True
@@ -118,11 +126,11 @@ def test_data_and_output_that_a_node_cannot_reach_are_found_before_training(clus
     # This path is the driver's folder to the driver, and another one to every other process.
     here = "/proc/self/cwd"
     path = write_study(
-        tmp_path, data={"train": f"{here}/faces", "validation": 0.3}, output=f"{here}/out"
+        tmp_path, data={"train": f"{here}/{train}", "validation": 0.3}, output=f"{here}/out"
     )
     done = command("sweep", path, env=cluster.env, cwd=tmp_path)
     assert done.returncode == 2, done.stdout + done.stderr
-    assert f"cannot read {here}/faces/G0/" in done.stderr
+    assert f"cannot read {here}/{missed}" in done.stderr
     assert f"cannot see the driver's files in {here}/out" in done.stderr
     assert not (tmp_path / "out/trials").exists()
 
