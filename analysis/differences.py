@@ -38,7 +38,8 @@ def paired_difference(
     values [method, seed] of these two methods, and then of others trained like them.
     """
     seeds = len(by_seed)
-    mean = float(by_seed.mean()) if seeds else np.nan
+    # Rounded, or equal means would differ by dust such as 3e-17.
+    mean = round(float(by_seed.mean()), 14) if seeds else np.nan
     replicates = replicates[:, np.isfinite(replicates).all(axis=0)]
     if np.isnan(mean) or replicates.shape[1] < _LEAST_DRAWS:
         return Difference(mean, np.nan, np.nan, np.nan, UNTESTED)

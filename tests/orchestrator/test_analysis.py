@@ -111,6 +111,7 @@ def test_mlflow_alone_gives_the_same_rows_and_holds_the_report(swept):
     assert {"report.html", "pareto.png", "results.csv", "figures", "tables"} <= names
 
 
+@pytest.mark.slow
 def test_report_writes_the_same_page_again_without_torch_or_the_study_file(swept, tmp_path):
     outcome = swept[-1]
     output = shutil.copytree(outcome.files.local_path, tmp_path / "moved")

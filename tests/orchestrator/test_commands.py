@@ -63,6 +63,7 @@ def test_the_real_faces_example_plans(real_data, monkeypatch, tmp_path):
     assert sum(summary["data"][name]["images"] for name in ("train", "validation", "meta")) == 4950
 
 
+@pytest.mark.slow
 def test_ui_serves_the_study_on_localhost_and_ends_with_its_server(tmp_path):
     output, port = run_tracked(small_study(tmp_path)).files.local_path, free_port()
     ui = subprocess.Popen(

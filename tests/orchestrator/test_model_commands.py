@@ -103,6 +103,7 @@ def test_an_exported_iresnet_is_a_bare_arcface_torch_state_dict(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_onnx_agrees_with_pytorch_at_any_batch_size(tmp_path, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime

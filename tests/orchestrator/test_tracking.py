@@ -122,6 +122,7 @@ def test_a_moved_and_edited_study_keeps_its_runs_and_its_artifacts(moved, tmp_pa
     assert 1 not in set(from_mlflow["seed"])
 
 
+@pytest.mark.slow
 def test_figures_are_drawn_again_only_when_they_would_differ_or_are_gone(moved, tmp_path):
     def drawn_after(*overrides):
         run_driver(small_study(tmp_path, ODD_TEST_SET, *overrides, **KEYS), work=pytest.fail)

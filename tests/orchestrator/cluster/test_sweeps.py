@@ -56,7 +56,8 @@ open(os.environ["OUTSIDE_LOG"], "a").close()
 """
 
 
-@pytest.mark.parametrize("working_dir", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.slow
+@pytest.mark.parametrize("working_dir", [False, True])
 def test_a_submitted_demo_finishes_and_outlasts_rays_folder(cluster, tmp_path, working_dir):
     folder = tmp_path if working_dir else cluster.folder
     shutil.copy(ROOT / "ablation.yaml", folder)
@@ -84,7 +85,6 @@ def test_a_submitted_demo_finishes_and_outlasts_rays_folder(cluster, tmp_path, w
     assert all((output / "trials" / trial / "model.pt").exists() for trial in results["trial"])
 
 
-@pytest.mark.slow
 def test_the_example_loss_is_swept_on_a_cluster(cluster, tmp_path):
     for file in (ROOT / "examples").glob("my_loss.*"):
         shutil.copy(file, tmp_path)
