@@ -32,9 +32,12 @@ def effects_table(
     An effect that is just one cell against its baseline takes that comparison's verdict, so that
     no contrast is judged twice.
     """
-    compared = {
-        (row["dataset"], row["metric"], row["label"], row["baseline"]): row
+    # By configuration, since cells with different names can be the same runs.
+    configs = {runs.label: runs.config for runs in finals.values() if runs.postprocess == RAW}
+    compared: dict[tuple[str, ...], _Row] = {
+        (row["dataset"], row["metric"], configs[row["label"]], configs[row["baseline"]]): row
         for row in comparisons.to_dict("records")
+        if row["label"] in configs
     }
     wanted = [(row, pairs, _as_compared(row, pairs, compared)) for row, pairs in _of(study, finals)]
     on_validation = [row["dataset"] == VALIDATION for row, _, known in wanted if not known]
@@ -54,7 +57,8 @@ def _of(study: StudyNotes, finals: Finals) -> Iterator[tuple[_Row, _Pairs]]:
     for dataset in dict.fromkeys(dataset for dataset, _, _ in finals):
         for names, cells in _contrasts(study):
             keys = [[(dataset, cell, RAW) for cell in pair] for pair in cells]
-            pairs = [(finals[a], finals[b]) for a, b in keys if a in finals and b in finals]
+            found = ((finals[a], finals[b]) for a, b in keys if a in finals and b in finals)
+            pairs = list({(a.config, b.config): (a, b) for a, b in found}.values())
             runs = [each for pair in pairs for each in pair]
             for metric in study.objectives if pairs and shared_seeds(runs) else ():
                 if not any(np.isnan(each.values(metric)).all() for each in runs):
@@ -68,9 +72,9 @@ def _as_compared(row: _Row, pairs: _Pairs, compared: dict[tuple[str, ...], _Row]
     if len(pairs) > 1:
         return None
     where, (ours, theirs) = (row["dataset"], row["metric"]), pairs[0]
-    if found := compared.get((*where, ours.label, theirs.label)):
+    if found := compared.get((*where, ours.config, theirs.config)):
         return found | row
-    if found := compared.get((*where, theirs.label, ours.label)):
+    if found := compared.get((*where, theirs.config, ours.config)):
         return found | row | {"level": row["reference"], "reference": row["level"]}
     return None
 

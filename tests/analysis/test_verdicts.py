@@ -212,6 +212,24 @@ def test_a_main_effect_is_the_mean_over_matched_cells():
     assert "names no `baseline`" in " ".join(found.conclusion)
 
 
+def test_a_contrast_has_one_verdict_where_two_cells_share_the_baselines_runs():
+    methods = {"x": method(0.9, 3.2, groups=2), "y": method(0.3, 3.2, groups=2)}
+    study = SimulatedStudy(methods, {"validation": People(0, 2, 50, 3)}, baseline="x")
+    for row, settings in list(zip(study.rows, study._settings, strict=True)):
+        if row["cell"] == "x":
+            study.rows.append(row | {"cell": "twin"})
+            study._settings.append(settings)
+    notes = study.notes()
+    for name, level in {"twin": "none", "y": "group"}.items():
+        place = {"variant": "Other", "factors": {"weighting": level}}
+        notes.cells[name] = notes.cells["y"].model_copy(update=place)
+    found = analyse(notes, study.results(), study.files.__getitem__)
+    columns = ["metric", "difference", "low", "high", "verdict"]
+    effects = found.effects.query("factor == 'weighting'")[columns]
+    compared = found.comparisons.query("label == 'y'")[columns]
+    assert len(effects) == 2 and effects.values.tolist() == compared.values.tolist()
+
+
 @pytest.mark.parametrize("baseline", ["x", "y"])
 def test_a_contrast_has_one_verdict_whichever_table_shows_it(baseline):
     methods = {
