@@ -9,9 +9,16 @@ from torch import nn
 from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 from tests.trainers.contract import COMPONENTS, META_SET, training_with
-from tests.trainers.support import TRAIN_IMAGES, make_meta_training, make_training, tiny_study
+from tests.trainers.support import (
+    TRAIN_IMAGES,
+    PlainBackbone,
+    make_meta_training,
+    make_training,
+    tiny_study,
+)
 from tests.trainers.two_workers import float64
 from trainers.assembly import Assembly
 from trainers.embed import embed
@@ -64,6 +71,20 @@ def test_the_cpu_kernels_equal_pytorchs_to_the_second_derivative(height, width, 
         ours = layers[1](hidden)
     assert "Convolution" not in hidden.grad_fn.name() and "_PReLU" in ours.grad_fn.name()
     torch.testing.assert_close(derivatives(ours), derivatives(layers(images)))
+
+
+class Checkpointed(PlainBackbone):
+    def __init__(self, settings, context):
+        super().__init__(settings, context)
+        self.block = nn.Sequential(self.convolution, nn.PReLU(4))
+
+    def trunk(self, images):
+        return checkpoint(self.block, images, use_reentrant=False)
+
+
+def test_a_plug_in_keeps_pytorchs_own_kernels():
+    training = make_training({"backbone": f"{__name__}:Checkpointed"})
+    assert math.isfinite(training.run_epoch()["loss"])
 
 
 @pytest.mark.slow

@@ -1,9 +1,9 @@
 """Quicker training on a CPU, for the two operations whose own kernels are slow there.
 
-The numbers are the same but for rounding, and can be differentiated twice.
+The numbers are the same but for rounding, and can be differentiated twice. The rules are for the
+built-in networks, whose layers make these calls.
 """
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -25,24 +25,23 @@ def cpu_kernels() -> Rules:
 def _convolution(
     input: Tensor,
     weight: Tensor,
-    bias: Tensor | None = None,
-    stride: object = 1,
-    padding: object = 0,
-    dilation: object = 1,
-    groups: int = 1,
+    bias: Tensor | None,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
 ) -> Tensor | None:
     """On a small map, oneDNN mostly rearranges the weights. A product reads them as they lie."""
     is_plain = (groups, dilation, padding, weight.shape[2:]) == (1, (1, 1), (1, 1), (3, 3))
-    if not is_plain or input.dim() != 4 or input.shape[1] < _LEAST_CHANNELS:
+    if not is_plain or input.shape[1] < _LEAST_CHANNELS:
         return None
-    assert isinstance(stride, Sequence)
     height, width = input.shape[2:]
     rows, columns = -(-height // stride[0]), -(-width // stride[1])
     if rows * columns > _MOST_POSITIONS:
         return None
     # Position 0 holds the padding's zeros.
     positions = functional.pad(input.flatten(2).mT, (0, 0, 1, 0))
-    patches = positions.index_select(1, _patch_positions(height, width, tuple(stride)))
+    patches = positions.index_select(1, _patch_positions(height, width, stride))
     patches = patches.view(len(input), rows, columns, -1)
     return functional.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).movedim(3, 1)
 
@@ -54,7 +53,7 @@ def _patch_positions(height: int, width: int, stride: tuple[int, int]) -> Tensor
 
 
 def _prelu(input: Tensor, weight: Tensor) -> Tensor | None:
-    if not torch.is_grad_enabled() or input.dtype != weight.dtype or input.dim() < 2:
+    if not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
         return None
     return _PReLU.apply(input, weight)
 
