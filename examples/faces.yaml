@@ -2,7 +2,7 @@
 #
 #   FACES=/path/to/faces fairsweep sweep examples/faces.yaml
 #
-# FACES holds train/<group>/<identity>/<image> and, in RFW's layout, test/.
+# FACES holds train/ and test/, each as <group>/<identity>/<image>. test/ may be in RFW's layout.
 # docs/tutorial.md has the data, the cost and the results.
 name: faces
 

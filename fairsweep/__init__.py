@@ -4,6 +4,8 @@ The packages `orchestrator`, `search_spaces`, `trainers` and `analysis` are priv
 """
 
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,11 +15,13 @@ if TYPE_CHECKING:
     from trainers.backbones.base import Backbone
     from trainers.component import Batch, Context
     from trainers.heads.base import Head, MarginHead
-    from trainers.meta.base import Meta
+    from trainers.meta.base import Epoch, Meta
     from trainers.objective import Adjustment
     from trainers.pair_losses.base import PairLoss
+    from trainers.step import Step
     from trainers.weightings import Weighting
 
+_ROOT = Path(__file__).parents[1]
 # Imported on first use, so that reading results loads no torch.
 _HOMES = {
     "Adapter": "trainers.adapters.base",
@@ -25,11 +29,13 @@ _HOMES = {
     "Backbone": "trainers.backbones.base",
     "Batch": "trainers.component",
     "Context": "trainers.component",
+    "Epoch": "trainers.meta.base",
     "Head": "trainers.heads.base",
     "InputError": "analysis.errors",
     "MarginHead": "trainers.heads.base",
     "Meta": "trainers.meta.base",
     "PairLoss": "trainers.pair_losses.base",
+    "Step": "trainers.step",
     "Study": "fairsweep._study",
     "Weighting": "trainers.weightings",
     "draw_front": "fairsweep._study",
@@ -41,11 +47,13 @@ __all__ = [
     "Backbone",
     "Batch",
     "Context",
+    "Epoch",
     "Head",
     "InputError",
     "MarginHead",
     "Meta",
     "PairLoss",
+    "Step",
     "Study",
     "Weighting",
     "draw_front",
@@ -54,6 +62,21 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("fairsweep")
     if name not in _HOMES:
         raise AttributeError(f"module 'fairsweep' has no attribute '{name}'")
+    _refuse_shadowed_packages()
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def _refuse_shadowed_packages() -> None:
+    """A notebook's folder comes first on the path, and may well hold an `analysis.py`."""
+    for package in ("analysis", "orchestrator", "search_spaces", "trainers"):
+        found = find_spec(package)
+        if found and found.origin and not Path(found.origin).is_relative_to(_ROOT / package):
+            raise ImportError(f"{found.origin} hides fairsweep's package '{package}'. Rename it.")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.fronts import study_front
-from analysis.report.front import save_fronts
+from analysis.report.front import member_table, save_fronts
+from analysis.report.plain_table import table_front
 from orchestrator.store.files import stored_results
 
 
@@ -20,6 +20,7 @@ class Study:
         from orchestrator.job_copy import with_lasting_output
         from search_spaces.study import load_study
 
+        overrides = [overrides] if isinstance(overrides, str) else overrides
         study = load_study(Path(file).expanduser(), overrides, str(output) if output else None)
         self._study = with_lasting_output(study)
 
@@ -55,8 +56,13 @@ def draw_front(
     x: str = "fpd",
     y: str = "tmr",
     dataset: str | None = None,
+    maximize: Sequence[str] = (),
+    minimize: Sequence[str] = (),
+    tmr_floor: float | None = None,
 ) -> pd.DataFrame:
-    """Write the front as `fairsweep pareto` does, and return its configurations."""
-    front = study_front(results, [x, y], dataset)
+    """Write the front as `fairsweep pareto` does, and return the table that its CSV would hold."""
+    front = table_front(
+        results, [x, y], dataset, maximize=maximize, minimize=minimize, tmr_floor=tmr_floor
+    )
     save_fronts([front], Path(out).expanduser(), keep_axes=True)
-    return front.members
+    return member_table(front)

@@ -23,7 +23,7 @@ from orchestrator.scoring import Scoring
 from orchestrator.store.files import DamagedRecordError, Files
 from orchestrator.store.trial_folder import (
     MODEL,
-    Epoch,
+    EpochRecord,
     Failure,
     TrialFolder,
     TrialState,
@@ -147,7 +147,9 @@ class _Run:
                     validation = self._validation_point(is_last=training.epoch == self._job.epoch)
                     seconds, how = time.monotonic() - started, worker.describe()
                     notices = list(worker.notices)
-                    epochs.append(Epoch(curves, validation, seconds, time.time(), how, notices))
+                    epochs.append(
+                        EpochRecord(curves, validation, seconds, time.time(), how, notices)
+                    )
                     written.result()
                     written = writer.submit(self._commit, *_weights_of(training), list(epochs))
             written.result()
@@ -163,7 +165,7 @@ class _Run:
             else:
                 scoring.assess(name)
 
-    def _commit(self, name: str, weights: bytes, epochs: list[Epoch]) -> None:
+    def _commit(self, name: str, weights: bytes, epochs: list[EpochRecord]) -> None:
         self.folder.write_weights(name, weights, epochs)
         curves = epochs[-1].curves
         summary = ", ".join(f"{key} {curves[key]:.4g}" for key in curves if "/" not in key)

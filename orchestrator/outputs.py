@@ -11,13 +11,13 @@ import pandas as pd
 from analysis.residuals import mean_residuals
 from orchestrator.notes import study_notes
 from orchestrator.plan import Plan
-from orchestrator.store.files import NOTES, DamagedRecordError, Files
+from orchestrator.store.files import NOTES, RESULTS, DamagedRecordError, Files
 from orchestrator.store.trial_folder import TrialFolder, evidence_name
 from orchestrator.tracking.tracker import Tracker
 from trainers.identifiers import digest
 
 RESIDUAL_FIGURES = ("residuals.png", "residuals.pdf")
-_ALWAYS = (NOTES, "results.parquet", "results.csv", "pareto.png", "pareto.pdf", "report.html")
+_ALWAYS = (NOTES, RESULTS, "results.csv", "pareto.png", "pareto.pdf", "report.html")
 # A hash of what those files show, and their conclusion.
 _SHOWN = ".shown"
 
@@ -41,7 +41,7 @@ def write_outputs(
     from orchestrator.reporting import publish_report
 
     files.delete(_SHOWN)
-    files.write("results.parquet", results.to_parquet(index=False))
+    files.write(RESULTS, results.to_parquet(index=False))
     files.write_record(NOTES, notes.model_dump(), indent=None)
     with tempfile.TemporaryDirectory(prefix="fairsweep-") as scratch:
         folder = Path(scratch)
@@ -52,7 +52,7 @@ def write_outputs(
             for name in RESIDUAL_FIGURES:
                 files.delete(name)
         findings = publish_report(notes, results, files, folder)
-        results.to_parquet(folder / "results.parquet", index=False)
+        results.to_parquet(folder / RESULTS, index=False)
         if tracker.attach(folder) and not findings.unreadable:
             files.write_record(_SHOWN, {"hash": shown, "conclusion": findings.conclusion})
     if findings.unreadable:

@@ -10,7 +10,7 @@ from rich import progress as bars
 from analysis.metrics import METRICS
 from orchestrator.console import console
 from orchestrator.plan import Trial
-from orchestrator.store.trial_folder import Epoch, Failure
+from orchestrator.store.trial_folder import EpochRecord, Failure
 from search_spaces.distributions import describe_values
 from search_spaces.study import Study
 
@@ -65,7 +65,7 @@ class Progress:
             verb = "scoring" if done >= trial.goal else verb
             log.info(f"{_clock()} {trial.name}: {verb}{_values(trial)}")
 
-    def advanced(self, trial: Trial, epochs: Sequence[Epoch]) -> None:
+    def advanced(self, trial: Trial, epochs: Sequence[EpochRecord]) -> None:
         self._tell_notices(epochs)
         detail = f"loss {epochs[-1].curves['loss']:.3f}" if epochs else ""
         self._bars.update(self._tasks[trial.recipe.id], completed=len(epochs), detail=detail)
@@ -87,7 +87,7 @@ class Progress:
             outcome = self._scores(trial) + (_values(trial) if console.is_interactive else "")
         log.info(f"{_clock()} [{self._done}/{self._total}] {trial.name}: {outcome}")
 
-    def _tell_notices(self, epochs: Sequence[Epoch]) -> None:
+    def _tell_notices(self, epochs: Sequence[EpochRecord]) -> None:
         for notice in epochs[-1].notices if epochs else ():
             if notice not in self._noticed:
                 self._noticed.add(notice)

@@ -72,7 +72,8 @@ KINDS = {
     "sampler": Kind(Sampler, (RandomSampler, MatedSampler)),
     "augment": Kind(Augmentation, (Flip, Shift, Blur, Occlusion)),
 }
-
+# The kinds whose base class is public.
+_PLUG_IN_KINDS = ("backbone", "adapter", "head", "pair_loss", "weighting", "meta")
 
 # The source of each of the user's modules, as it was when this process loaded it.
 _loaded_sources: dict[str, bytes] = {}
@@ -134,6 +135,8 @@ def _source_of(module: str) -> bytes:
 
 
 def _import_plugin(kind: str, name: str) -> type[Component]:
+    if kind not in _PLUG_IN_KINDS:
+        raise InputError(f"{kind} takes no plug-in. These do: {', '.join(_PLUG_IN_KINDS)}")
     module_name, _, class_name = name.partition(":")
     try:
         module = importlib.import_module(module_name)

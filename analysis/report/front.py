@@ -29,7 +29,7 @@ def save_fronts(fronts: Sequence[Front], path: Path, *, keep_axes: bool = False)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix.lower() == ".csv":
-            write_csv(pd.concat([_member_table(front) for front in fronts]), path)
+            write_csv(pd.concat([member_table(front) for front in fronts]), path)
         else:
             _draw(fronts, path, keep_axes)
     except OSError as error:
@@ -53,7 +53,7 @@ def _draw(fronts: Sequence[Front], path: Path, keep_axes: bool) -> None:
         save(draw_figure(panels, styles), [path])
 
 
-def _member_table(front: Front) -> pd.DataFrame:
+def member_table(front: Front) -> pd.DataFrame:
     members = front.members.drop(columns=["on_front", "below_floor"])
     if front.dataset:
         members = members.assign(dataset=front.dataset, chosen_on=front.chosen_on)

@@ -1,6 +1,6 @@
 """Fronts of tables from elsewhere, such as a paper's, by recasting them as a study's results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -23,10 +23,16 @@ def table_front(
     objectives: Sequence[str],
     dataset: str | None = None,
     *,
-    directions: Mapping[str, bool] | None = None,
+    maximize: Sequence[str] = (),
+    minimize: Sequence[str] = (),
     tmr_floor: float | None = None,
 ) -> Front:
     """The front of any table with a row per result. A study's own table keeps a study's rules."""
+    if len(set(map(column_key, objectives))) < len(objectives):
+        raise InputError(f"--x and --y are both '{objectives[0]}'. Name two different columns.")
+    if tmr_floor is not None and not 0 <= tmr_floor <= 1:
+        raise InputError(f"--tmr-floor is a share of the best TMR, such as 0.9, not {tmr_floor:g}.")
+    directions = _directions(maximize, minimize)
     if table.empty:
         raise InputError("The table has no rows.")
     table = table.rename(columns=_usual_names(list(table.columns)))
@@ -40,6 +46,15 @@ def table_front(
     return study_front(
         table, goals, dataset, directions=directions, tmr_floor=tmr_floor, settings=settings
     )
+
+
+def _directions(maximize: Sequence[str], minimize: Sequence[str]) -> dict[str, bool]:
+    """Whether higher is better, by column. A bare name counts as a list of one."""
+    higher, lower = ([names] if isinstance(names, str) else names for names in (maximize, minimize))
+    for name in higher:
+        if column_key(name) in map(column_key, lower):
+            raise InputError(f"'{name}' is given to both --maximize and --minimize. Keep one.")
+    return dict.fromkeys(higher, True) | dict.fromkeys(lower, False)
 
 
 def _usual_names(columns: list[str]) -> dict[str, str]:

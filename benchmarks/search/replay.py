@@ -27,7 +27,7 @@ from orchestrator.schedule import Schedule
 from orchestrator.search import propose
 from orchestrator.store.files import Files
 from orchestrator.store.records import Proposal, Records
-from orchestrator.store.trial_folder import MODEL, Epoch, checkpoint_name
+from orchestrator.store.trial_folder import MODEL, EpochRecord, checkpoint_name
 from search_spaces.study import load_study
 
 STUDY = yaml.safe_load(POOL.read_text())
@@ -102,7 +102,7 @@ def replay(search: dict[str, Any], seed: int) -> NDArray[np.float64]:
                 records.folder(trial.recipe.id),
             )
             name = MODEL if goal == EPOCHS else checkpoint_name(goal)
-            folder.write_weights(name, b"", [Epoch({}, {}, 0, 0, "")] * goal)
+            folder.write_weights(name, b"", [EpochRecord({}, {}, 0, 0, "")] * goal)
             measures = {m: float(pool.curves[f"{m}_{goal}"][member]) for m in ("tmr", "fpd")}
             folder.write_measures(goal, validation, VALIDATION, dict(measures))
             records.refresh(trial.recipe.id)

@@ -10,10 +10,10 @@ from analysis.fronts import Front
 from analysis.point_names import format_value
 from analysis.report.front import check_suffix, save_fronts
 from analysis.report.plain_table import table_front
-from analysis.tables import column_key, read_table
-from orchestrator.store.files import stored_results
+from analysis.tables import read_table
+from orchestrator.store.files import RESULTS, stored_results
 
-_RESULT_FILES = ("results.parquet", "results.csv")
+_RESULT_FILES = (RESULTS, "results.csv")
 
 
 def run(
@@ -30,18 +30,11 @@ def run(
 ) -> None:
     out = out.expanduser()
     check_suffix(out)
-    if column_key(x) == column_key(y):
-        raise InputError(f"--x and --y are both '{x}'. Name two different columns.")
-    if tmr_floor is not None and not 0 <= tmr_floor <= 1:
-        raise InputError(f"--tmr-floor is a share of the best TMR, such as 0.9, not {tmr_floor:g}.")
-    for name in maximize:
-        if column_key(name) in map(column_key, minimize):
-            raise InputError(f"'{name}' is given to both --maximize and --minimize. Keep one.")
-    directions = dict.fromkeys(maximize, True) | dict.fromkeys(minimize, False)
-
     numeric = [x, y, "min_tmr", "target_fmr", *([] if tmr_floor is None else ["tmr"])]
     table = _read_source(source, experiment, out, numeric)
-    front = table_front(table, [x, y], dataset, directions=directions, tmr_floor=tmr_floor)
+    front = table_front(
+        table, [x, y], dataset, maximize=maximize, minimize=minimize, tmr_floor=tmr_floor
+    )
     save_fronts([front], out, keep_axes=True)
     print(*_member_lines(front), *front.notes, f"Wrote {out}", sep="\n")
 

@@ -31,7 +31,10 @@ def run(output: str) -> None:
     console.print(f"{status['name']}: {state}, as of {when}\n")
     print_table(
         ["Cell", *(count.capitalize() for count in _COUNTS)],
-        [[cell["name"], *(str(cell[count]) for count in _COUNTS)] for cell in status["cells"]],
+        [
+            [cell["name"], *(str(cell.get(count, 0)) for count in _COUNTS)]
+            for cell in status["cells"]
+        ],
     )
     if status["runs_left"]:
         console.print(

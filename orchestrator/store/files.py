@@ -21,6 +21,7 @@ FORMAT = 1
 DRAFT_SUFFIX = ".draft"
 # Not records but views of them, which are written again and again.
 STATUS, NOTES = "status.json", "study.json"
+RESULTS = "results.parquet"
 
 
 class DamagedRecordError(Exception):
@@ -122,10 +123,10 @@ class Files:
 def stored_results(location: str) -> pd.DataFrame:
     files = Files(location)
     try:
-        return pd.read_parquet(io.BytesIO(files.read("results.parquet")))
+        return pd.read_parquet(io.BytesIO(files.read(RESULTS)))
     except (OSError, pyarrow.ArrowException) as error:
         reason = "no sweep has written it" if isinstance(error, FileNotFoundError) else error
-        raise InputError(f"cannot read {files.describe('results.parquet')}: {reason}") from None
+        raise InputError(f"cannot read {files.describe(RESULTS)}: {reason}") from None
 
 
 def commit_of(blob: str) -> str:

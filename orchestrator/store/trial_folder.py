@@ -21,7 +21,7 @@ log = logging.getLogger("fairsweep")
 
 
 @dataclass(frozen=True)
-class Epoch:
+class EpochRecord:
     curves: Mapping[str, float]
     # The metrics on validation, and the `target_fmr` that they were measured at.
     validation: Measures
@@ -50,7 +50,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class TrialState:
-    epochs: Sequence[Epoch] = ()
+    epochs: Sequence[EpochRecord] = ()
     has_model: bool = False
     # By the epoch of the weights and the scoring's id.
     measures: Mapping[tuple[int, str], Measures] = field(default_factory=dict)
@@ -103,7 +103,7 @@ class TrialFolder:
         # `model.json` sorts after every checkpoint.
         for name in sorted(commits, reverse=True):
             if record := self._read(name):
-                epochs = [Epoch(**epoch) for epoch in record["epochs"]]
+                epochs = [EpochRecord(**epoch) for epoch in record["epochs"]]
                 return replace(
                     state, epochs=epochs, has_model=name == commit_of(MODEL), files=files
                 )
@@ -119,7 +119,7 @@ class TrialFolder:
     def write_promotion(self, epoch: int) -> None:
         self._files.write_record(self._path(f"{_PROMOTION}{epoch:04d}.json"), {"epoch": epoch})
 
-    def write_weights(self, name: str, data: bytes, epochs: Sequence[Epoch]) -> None:
+    def write_weights(self, name: str, data: bytes, epochs: Sequence[EpochRecord]) -> None:
         """Commit a checkpoint or the model, with the history so far, and drop what it replaces."""
         self._files.write_blob(self._path(name), data, {"epochs": list(map(asdict, epochs))})
         for old in self._sizes():

@@ -26,7 +26,7 @@ from orchestrator.results import (
     plain_settings,
     trial_columns,
 )
-from orchestrator.store.trial_folder import Epoch
+from orchestrator.store.trial_folder import EpochRecord
 from search_spaces.distributions import describe
 from search_spaces.study import Study
 
@@ -197,7 +197,7 @@ def _metrics(study: Study, scored: Mapping[tuple[str, str], Measures]) -> dict[s
     }
 
 
-def _point(study: Study, epoch: Epoch) -> Point:
+def _point(study: Study, epoch: EpochRecord) -> Point:
     # The objectives go first: MLflow's compare view opens on the first metric that was logged.
     names = dict.fromkeys([study.select, *study.objectives, "tmr", "fpd"])
     fmr = epoch.validation.get("target_fmr") or 0

@@ -164,8 +164,8 @@ def test_a_direction_is_never_guessed():
     table = pd.DataFrame({"name": ["A", "B"], "mean": [97, 98], "FMR/African": [0.2, 0.1]})
     with pytest.raises(InputError, match="--maximize 'mean'"):
         table_front(table, ["mean", "fmr/african"])
-    for higher, expected in [(True, {"B"}), (False, {"A", "B"})]:
-        front = table_front(table, ["mean", "fmr/african"], directions={"Mean": higher})
+    for direction, expected in [("maximize", {"B"}), ("minimize", {"A", "B"})]:
+        front = table_front(table, ["mean", "fmr/african"], **{direction: ["Mean"]})
         assert members(front) == expected
 
 

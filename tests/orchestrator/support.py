@@ -18,7 +18,13 @@ from orchestrator.progress import Progress
 from orchestrator.schedule import Schedule
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
-from orchestrator.store.trial_folder import MODEL, Epoch, Failure, TrialFolder, checkpoint_name
+from orchestrator.store.trial_folder import (
+    MODEL,
+    EpochRecord,
+    Failure,
+    TrialFolder,
+    checkpoint_name,
+)
 from search_spaces.study import load_study
 from trainers.worker import Worker
 
@@ -69,7 +75,9 @@ def by_formula(score):
         if isinstance(first := score(recipe.settings, VALIDATION, recipe.seed, job.epoch), Failure):
             return first
         name = MODEL if job.epoch == recipe.settings["epochs"] else checkpoint_name(job.epoch)
-        folder.write_weights(name, b"", [Epoch({"loss": 1}, {}, 1, time.time(), "")] * job.epoch)
+        folder.write_weights(
+            name, b"", [EpochRecord({"loss": 1}, {}, 1, time.time(), "")] * job.epoch
+        )
         for dataset in job.evaluations:
             measures = score(recipe.settings, dataset, recipe.seed, job.epoch)
             folder.write_measures(job.epoch, study.data.scorings[dataset][RAW], dataset, measures)

@@ -13,7 +13,7 @@ from orchestrator import ranking, search
 from orchestrator.dispatch import Dispatcher
 from orchestrator.progress import Progress
 from orchestrator.store.files import Files
-from orchestrator.store.trial_folder import MODEL, Epoch, Failure, TrialFolder
+from orchestrator.store.trial_folder import MODEL, EpochRecord, Failure, TrialFolder
 from tests.orchestrator.support import (
     NoTracker,
     by_formula,
@@ -147,7 +147,7 @@ class Clock:
     def __call__(self, job, study):
         by_formula(lambda *_: {"tmr": 0.8, "fpd": 0.3})(job, study)
         ends = range(self.minutes + 1, self.minutes + job.epoch + 1)
-        epochs = [Epoch({"loss": 1}, {}, 60, self._start + 60 * end, "") for end in ends]
+        epochs = [EpochRecord({"loss": 1}, {}, 60, self._start + 60 * end, "") for end in ends]
         TrialFolder(Files(study.output), job.recipe.id).write_weights(MODEL, b"", epochs)
         self.minutes += job.epoch
 

@@ -1,15 +1,22 @@
 """What an earlier release stored. If this fails, users' finished studies would train again."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
+import torch
+from torch.utils._pytree import keystr, tree_leaves_with_path
 
 from analysis.tables import read_table
 from orchestrator.commands import report
 from orchestrator.results import build_results
+from orchestrator.store.files import Files
+from orchestrator.store.records import Records
 from search_spaces.study import load_study
 from tests.orchestrator.support import new_schedule
+from trainers.loop import Training
+from trainers.worker import Worker
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -25,6 +32,34 @@ def test_a_stored_output_opens_whole_with_the_same_ids(tmp_path):
         *(table.astype(object).where(table.notna(), None) for table in (found, stored)),
         check_dtype=False,
     )
+
+
+def layouts(study):
+    """The name and shape of everything in each trained cell's checkpoint and model."""
+    found = {}
+    for cell in study.cells[:2]:
+        training = Training(cell.recipe({}, 0), study.data, Worker())
+        training.run_epoch()
+        stored = {"checkpoint": training.state_dict(), "model": training.backbone.saved_weights()}
+        shapes = {
+            keystr(path): "x".join(map(str, leaf.shape))
+            for path, leaf in tree_leaves_with_path(stored)
+            if isinstance(leaf, torch.Tensor)
+        }
+        found[cell.name] = shapes
+    return found
+
+
+def test_weights_keep_their_layout():
+    assert layouts(load_study(GOLDEN / "study.yaml")) == json.loads(
+        (GOLDEN / "layouts.json").read_text()
+    )
+
+
+def test_a_stored_cap_is_read(tmp_path):
+    (tmp_path / "caps").mkdir()
+    (tmp_path / "caps/1.5.json").write_text((GOLDEN / "cap.json").read_text())
+    assert Records(Files(str(tmp_path))).capped_trials(1.5) == {"search": 3}
 
 
 def test_a_stored_output_is_reported_on_from_its_evidence(tmp_path):

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from analysis.errors import InputError
 from trainers.component import Context, LossComponent
-from trainers.data.feeder import Feeder
+from trainers.data.feeder import Batches, Feeder
 from trainers.objective import Adjustment
 from trainers.step import Step
 
@@ -20,6 +21,12 @@ class Epoch:
     train: Feeder
     # Of `data.meta`, or of the held-out images. It feeds whole batches to every worker.
     meta: Feeder | None
+
+    def meta_batches(self, size: int) -> Batches:
+        """For each step, random images of the meta set and their labels."""
+        if self.meta is None:
+            raise InputError("a meta set needs the class's `variations` or `images_held_out`")
+        return self.meta.feed_evenly(len(self.steps), size, (), (self.seed, self.steps.start))
 
 
 class Meta(LossComponent):

@@ -52,9 +52,7 @@ class MetaCW(Meta):
         self.set_constant("class_weights", weights)
 
     def before_epoch(self, epoch: Epoch) -> None:
-        assert epoch.meta is not None
-        self._tally, stream = Tally({}), (epoch.seed, "metacw", epoch.steps.start)
-        self.batches = epoch.meta.feed_evenly(len(epoch.steps), self.context.batch_size, (), stream)
+        self._tally, self.batches = Tally({}), epoch.meta_batches(self.context.batch_size)
 
     def forward(self, step: Step) -> Adjustment:
         weight = self.class_weights[step.batch.identity].to(step.features.dtype)
