@@ -2,7 +2,7 @@
 #
 #   FACES=/path/to/faces fairsweep sweep examples/faces.yaml
 #
-# FACES holds train/ and test/, each as <group>/<identity>/<image>. test/ may be in RFW's layout.
+# FACES holds train/ and test/, each as <group>/<identity>/<image>, or test/ as RFW.
 # docs/tutorial.md has the data, the cost and the results.
 name: faces
 

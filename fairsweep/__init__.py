@@ -21,7 +21,13 @@ if TYPE_CHECKING:
     from trainers.step import Step
     from trainers.weightings import Weighting
 
-_ROOT = Path(__file__).parents[1]
+# A file that tells each private package from a user's of the same name.
+_LANDMARKS = {
+    "analysis": "fronts.py",
+    "orchestrator": "driver.py",
+    "search_spaces": "cell.py",
+    "trainers": "recipe.py",
+}
 # Imported on first use, so that reading results loads no torch.
 _HOMES = {
     "Adapter": "trainers.adapters.base",
@@ -76,7 +82,7 @@ def __dir__() -> list[str]:
 
 def _refuse_shadowed_packages() -> None:
     """A notebook's folder comes first on the path, and may well hold an `analysis.py`."""
-    for package in ("analysis", "orchestrator", "search_spaces", "trainers"):
+    for package, landmark in _LANDMARKS.items():
         found = find_spec(package)
-        if found and found.origin and not Path(found.origin).is_relative_to(_ROOT / package):
+        if found and found.origin and not Path(found.origin).with_name(landmark).exists():
             raise ImportError(f"{found.origin} hides fairsweep's package '{package}'. Rename it.")
