@@ -1,8 +1,8 @@
 """`fairsweep export`: a trained backbone as an arcface_torch state dict or as ONNX."""
 
-import tempfile
 from pathlib import Path
 
+from analysis.drafts import draft_of
 from analysis.errors import InputError
 from orchestrator.console import console, format_bytes
 from trainers import export
@@ -42,10 +42,7 @@ def run(
 
     backbone, size = load_backbone(model, Worker()), model.image_size
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        # Moved into place once whole and checked.
-        with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-            draft = Path(scratch, out.name)
+        with draft_of(out) as draft:
             if is_onnx:
                 console.print(f"Converting {model.backbone} to ONNX")
                 difference = export.write_onnx(backbone, draft)
@@ -53,7 +50,6 @@ def run(
             else:
                 export.write_state_dict(backbone, draft)
                 note = _how_to_load(backbone, model.backbone)
-            draft.replace(out)
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}. Choose another path.") from error
     console.print(

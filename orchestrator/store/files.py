@@ -3,10 +3,8 @@
 import io
 import json
 import os
-import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +12,11 @@ import pandas as pd
 import pyarrow
 from pyarrow import fs
 
+from analysis.drafts import draft_of
 from analysis.errors import InputError, without_credentials
 
 # Of every record. A release that changes what a record means raises it and migrates.
 FORMAT = 1
-DRAFT_SUFFIX = ".draft"
 # Not records but views of them, which are written again and again.
 STATUS, NOTES = "status.json", "study.json"
 RESULTS = "results.parquet"
@@ -76,7 +74,7 @@ class Files:
             ) as stream:
                 stream.write(data)
             return
-        with _draft_of(folder / name) as draft, draft.open("wb") as file:
+        with draft_of(folder / name) as draft, draft.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -131,14 +129,3 @@ def stored_results(location: str) -> pd.DataFrame:
 
 def commit_of(blob: str) -> str:
     return f"{blob.rpartition('.')[0]}.json"
-
-
-@contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{DRAFT_SUFFIX}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

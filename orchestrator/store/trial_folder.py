@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from analysis.drafts import DRAFT_SUFFIX
 from analysis.metrics import Measures
-from orchestrator.store.files import DRAFT_SUFFIX, DamagedRecordError, Files, commit_of
+from orchestrator.store.files import DamagedRecordError, Files, commit_of
 from trainers.recipe import Recipe
 
 MODEL = "model.pt"

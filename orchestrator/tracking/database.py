@@ -1,10 +1,10 @@
 """The MLflow database in a study's output folder."""
 
 import sqlite3
-import uuid
 from contextlib import closing
 from pathlib import Path
 
+from analysis.drafts import draft_of
 from analysis.mlflow_runs import open_client
 
 DATABASE = "mlflow.db"
@@ -20,14 +20,9 @@ def database_uri(path: Path) -> str:
 
 def create_database(path: Path) -> None:
     """Under another name first: a database whose migrations were cut off never opens again."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.db")
-    try:
+    # Another study may have made the same database meanwhile.
+    with draft_of(path, overwrite=False) as draft:
         open_client(database_uri(draft)).search_experiments()
-        if not path.exists():
-            draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def follow_move(folder: Path) -> None:

@@ -10,6 +10,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.drafts import draft_of
+
 
 def cache_file(name: str) -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -25,11 +27,5 @@ def load_arrays(file: Path) -> dict[str, NDArray[Any]] | None:
 
 
 def save_arrays(file: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    draft = file.with_suffix(f".{os.getpid()}.npz")
-    with suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            np.savez(draft, **arrays)  # type: ignore[arg-type]
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
+    with suppress(OSError), draft_of(file) as draft, draft.open("wb") as stream:
+        np.savez(stream, **arrays)  # type: ignore[arg-type]
