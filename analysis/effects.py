@@ -25,7 +25,7 @@ _Row = dict[str, Any]
 
 
 def effects_table(
-    study: StudyNotes, finals: Finals, comparisons: pd.DataFrame, below_floor: Container[str] = ()
+    study: StudyNotes, finals: Finals, comparisons: pd.DataFrame, below_floor: Container[str]
 ) -> pd.DataFrame:
     """The test sets' effects are corrected together, and validation's apart.
 

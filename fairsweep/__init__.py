@@ -3,6 +3,7 @@
 The packages `orchestrator`, `search_spaces`, `trainers` and `analysis` are private.
 """
 
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -80,6 +81,7 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
+@cache
 def _refuse_shadowed_packages() -> None:
     """A notebook's folder comes first on the path, and may well hold an `analysis.py`."""
     for package, landmark in _LANDMARKS.items():

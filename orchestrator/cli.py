@@ -5,7 +5,6 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +26,8 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib import metadata
+
         print(f"fairsweep {metadata.version('fairsweep')}")
         raise typer.Exit
 
@@ -38,6 +39,17 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """torch and MLflow import many lasting objects, and collecting among them takes seconds."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
@@ -89,12 +101,9 @@ def sweep(
     ] = False,
 ) -> None:
     """Run or resume a study."""
-    # torch and MLflow import many lasting objects, and collecting among them takes seconds.
-    gc.disable()
-    from orchestrator.commands import sweep
+    with _quick_imports():
+        from orchestrator.commands import sweep
 
-    gc.freeze()
-    gc.enable()
     raise typer.Exit(sweep.run(file, overrides or (), output, retry_failed))
 
 
@@ -106,7 +115,8 @@ def plan(
     as_json: flags.AsJson = False,
 ) -> None:
     """Check a study and its data, and list what is left to run."""
-    from orchestrator.commands import plan
+    with _quick_imports():
+        from orchestrator.commands import plan
 
     with _notices_apart(as_json):
         plan.run(file, overrides or (), output, as_json)
