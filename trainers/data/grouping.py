@@ -1,5 +1,6 @@
 """Makes groups from labelled columns, and keeps pairs within them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,7 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from analysis.errors import InputError, suggest
+from analysis.errors import InputError, name_some, suggest
+from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Protocol
 from analysis.protocols.labels import UNGROUPED, Labels
 from analysis.protocols.pair_list import PairList
@@ -61,6 +63,8 @@ def regroup(
     shared = " or ".join(dict.fromkeys([*(group_by or ()), *within]))
     if isinstance(listed, Templates) and isinstance(protocol, Templates):
         _check_templates(listed, protocol, labels, shared, options.problems)
+    if isinstance(protocol, AllPairs):
+        _check_namesakes(labels, options.problems)
     if not isinstance(protocol, PairList):
         return images, protocol
 
@@ -95,6 +99,17 @@ def groupable_columns(images: ImageSet) -> dict[str, pd.Categorical]:
         bins = class_labels(images, POSE, POSE_CLASSES)
         columns[POSE] = pd.Categorical.from_codes(bins, POSE_CLASSES)
     return columns
+
+
+def _check_namesakes(labels: Labels, problems: Problems) -> None:
+    """A name under two groups is two identities, which meet once the groups are merged."""
+    places = zip(labels.identity_names, labels.identity_groups.tolist(), strict=True)
+    if names := [name for (name, _), count in Counter(places).items() if count > 1]:
+        problems.warn(
+            f"group_by puts identities of the same name in one group: {name_some(names)}. They "
+            "count as different people. If they are not, list them in `exclude`.",
+            names,
+        )
 
 
 def _check_templates(

@@ -15,6 +15,7 @@ from trainers.data.formats import ReadOptions
 from trainers.data.image_files import SUFFIXES
 from trainers.data.image_set import ImageSet
 from trainers.data.image_tables import IDENTITY, PATH, attributes, read_image_table
+from trainers.data.overlap import repeated
 from trainers.data.text_lists import plain
 from trainers.data.variations import GROUP
 
@@ -31,7 +32,9 @@ def join_labels(images: ImageSet, path: Path, options: ReadOptions) -> tuple[Ima
         if not isinstance(images.source, EncodedImages):
             raise InputError(f"{path} needs a column called `identity`: these images have no paths")
         names = list(images.source.all_names())
-        rows = rows_by_path(table, [names[row] for row in images.rows.tolist()], path)
+        names = [names[row] for row in images.rows.tolist()]
+        _refuse_shared_files(names, images.labels.identity.tolist(), path)
+        rows = rows_by_path(table, names, path)
     elif IDENTITY in table:
         own = images.labels.identity_names
         rows = _matching(table, table[IDENTITY].tolist(), list(own), path)
@@ -58,19 +61,32 @@ def join_labels(images: ImageSet, path: Path, options: ReadOptions) -> tuple[Ima
 def rows_by_path(table: pd.DataFrame, names: Iterable[str], path: Path) -> pd.DataFrame:
     """A row for each of the images, matched by as few last parts of its path as tell them apart."""
     own, listed = [plain(name) for name in names], table[PATH].tolist()
+    # A file may be in a set several times, as in IJB-A's templates.
+    files = list(dict.fromkeys(own))
     if not any(name.lower().endswith(SUFFIXES) for name in listed):
-        own = [name.rpartition(".")[0] or name for name in own]
+        own, files = ([name.rpartition(".")[0] or name for name in each] for each in (own, files))
     deepest = min(_usual_depth(own), _usual_depth(listed))
     depth = min(2, deepest)
     while True:
-        own_keys, keys = _tails(own, depth), _tails(listed, depth)
-        is_clear = len(set(own_keys)) == len(own_keys)
+        file_keys, keys = _tails(files, depth), _tails(listed, depth)
+        is_clear = len(set(file_keys)) == len(files)
         if depth == deepest and not is_clear:
-            twice = Counter(own_keys).most_common(1)[0][0]
+            twice = Counter(file_keys).most_common(1)[0][0]
             raise InputError(f"several images end in {twice}. Give more of each path in {path}.")
         if is_clear and (depth == deepest or len(set(keys)) == len(set(listed))):
-            return _matching(table, keys, own_keys, path)
+            return _matching(table, keys, _tails(own, depth), path)
         depth += 1
+
+
+def _refuse_shared_files(names: list[str], identities: list[int], path: Path) -> None:
+    """A row for a photograph of two people would give one of them the other's labels."""
+    if len(set(names)) == len(names):
+        return
+    if shared := repeated(name for name, _ in dict.fromkeys(zip(names, identities, strict=True))):
+        raise InputError(
+            f"several people are cropped from {name_some(shared)}. In {path}, replace the column "
+            "`path` by `identity`."
+        )
 
 
 def _matching(table: pd.DataFrame, keys: list[str], own: list[str], path: Path) -> pd.DataFrame:

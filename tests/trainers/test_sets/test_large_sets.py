@@ -117,6 +117,13 @@ def test_ijba(tmp_path):
     assert list(images.columns["skin_tone"]) == ["4"] * 4 and images.columns["age"].isna().all()
     assert counts(*read(tmp_path, split=2)) == [0, 1]
 
+    table = write(tmp_path / "t.csv", "path,hat\nimg/1.jpg,a\nframe/2_0.png,b\nimg/3.jpg,c\n")
+    with pytest.raises(InputError, match=r"several people are cropped from img/3\.jpg"):
+        read(tmp_path, labels=table)
+    second = folder / "verify_metadata_2.csv"
+    write(second, second.read_text().replace("9,2,", "9,1,"))
+    assert list(read(tmp_path, labels=table)[0].columns["hat"]) == list("abcc")
+
 
 def test_ijba_faces_without_a_nose_point_lie_about_where_they_would_with_it(real_data):
     faces = read_metadata(real_data / "protocols/ijba_metadata_head.csv")

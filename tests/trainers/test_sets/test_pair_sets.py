@@ -44,6 +44,15 @@ def test_rfw(rfw):
     assert len(images) == 8 and isinstance(protocol, AllPairs)
 
 
+def test_people_under_two_races_are_named_when_the_races_are_merged(rfw):
+    assert not read(rfw, protocol="all_pairs", group_by=["group"])[0].warnings
+    (warning,) = read(rfw, protocol="all_pairs", group_by=[])[0].warnings
+    assert "same name in one group: m.a, m.b" in warning
+    listed = write(rfw / "not.txt", "m.a")
+    (warning,) = read(rfw, protocol="all_pairs", group_by=[], exclude=listed)[0].warnings
+    assert "same name in one group: m.b." in warning
+
+
 @pytest.mark.parametrize("protocol", [None, "all_pairs"])
 def test_rfw_is_aligned_where_its_crops_are_loose(rfw, protocol):
     face, points = loose_face()
