@@ -22,7 +22,8 @@ import psutil
 import torch
 
 from analysis.mlflow_runs import all_runs, open_client
-from benchmarks.local_cluster import LocalCluster, end_tree
+from benchmarks.local_cluster import LocalCluster
+from benchmarks.processes import end_tree
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 

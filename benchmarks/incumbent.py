@@ -52,9 +52,8 @@ class Incumbent:
     def step(self, images: Tensor, labels: Tensor) -> float:
         with torch.autocast(self._device.type, torch.float16, enabled=self._half):
             features = self.backbone(images).float()
-        cosines = (functional.normalize(features) @ functional.normalize(self.centres).T).clamp(
-            -1, 1
-        )
+        cosines = functional.normalize(features) @ functional.normalize(self.centres).T
+        cosines = cosines.clamp(-1, 1)
         # It looks up which samples' classes this process owns, which waits for the device.
         rows = torch.where(labels >= 0)[0]
         # Its margin is added to the whole matrix as angles, outside autograd.

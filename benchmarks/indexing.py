@@ -11,11 +11,8 @@ import io
 import os
 import pickle
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +20,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmarks.support import pack_record
+from benchmarks.measuring import clocks, in_new_process, peak_bytes
+from benchmarks.packs import write_pack
 from trainers.data.image_set import ImageSet
 from trainers.data.sources import open_set
 from trainers.data.split import split_identities
@@ -48,10 +46,7 @@ def generate(root: Path, images: int, side: int) -> None:
         root / "manifest.csv", index=False
     )
 
-    (pack := root / "pack").mkdir()
-    listed = pd.DataFrame({"path": names, "class": identity, "race": group})
-    listed.to_csv(pack / "train.lst", sep="\t", header=False, index=False)
-    with (pack / "train.rec").open("wb") as records, (pack / "train.idx").open("w") as index:
+    def written() -> Iterator[tuple[str, int, int, bytes]]:
         for number, name in enumerate(paths):
             path = root / name
             if not number % _IMAGES_PER_IDENTITY:
@@ -62,22 +57,17 @@ def generate(root: Path, images: int, side: int) -> None:
                 noise = Image.fromarray(rng.integers(0, 256, (8, 8, 3), np.uint8))
                 noise.resize((side, side)).save(buffer := io.BytesIO(), "JPEG")
                 path.write_bytes(image := buffer.getvalue())
-            index.write(f"{number + 1}\t{records.tell()}\n")
-            records.write(pack_record(number + 1, identity[number], image))
+            yield names[number], identity[number], group[number], image
+
+    (root / "pack").mkdir()
+    write_pack(root / "pack", written())
 
 
 def _timed(name: str, action: Callable[[], Any], results: dict[str, float]) -> Any:
-    wall, cpu = time.perf_counter(), time.process_time()
+    start = clocks()
     value = action()
-    results[f"{name} s"] = time.perf_counter() - wall
-    results[f"{name} CPU s"] = time.process_time() - cpu
+    results[f"{name} s"], results[f"{name} CPU s"] = clocks() - start
     return value
-
-
-def _peak_megabytes() -> float:
-    # Not ru_maxrss, which a new process inherits from its parent.
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1000
 
 
 def first_open(path: Path) -> dict[str, float]:
@@ -85,7 +75,7 @@ def first_open(path: Path) -> dict[str, float]:
     _timed("index", lambda: open_set(path), results)
     # Other processes do most of that work.
     del results["index CPU s"]
-    return results | {"index MB": _peak_megabytes()}
+    return results | {"index MB": peak_bytes() / 1e6}
 
 
 def open_again(path: Path) -> dict[str, float]:
@@ -94,9 +84,9 @@ def open_again(path: Path) -> dict[str, float]:
         assert parts[0].fingerprint
         return parts
 
-    results = {"imports MB": _peak_megabytes()}
+    results = {"imports MB": peak_bytes() / 1e6}
     parts = _timed("reopen", as_a_study, results)
-    results["reopen MB"] = _peak_megabytes()
+    results["reopen MB"] = peak_bytes() / 1e6
     # As Ray sends it: arrays apart, since the workers of a node share those.
     arrays: list[pickle.PickleBuffer] = []
     results["sent, each worker MB"] = (
@@ -113,17 +103,17 @@ def _sample(train: ImageSet) -> dict[str, float]:
 
     labels, results = train.labels, dict[str, float]()
     context = Context(
-        112,
-        256,
-        1,
-        1,
-        512,
-        64,
-        labels.group_names,
-        labels.identity_sizes,
-        labels.identity_groups,
-        {},
-        {},
+        image_size=112,
+        batch_size=256,
+        epochs=1,
+        workers=1,
+        embedding_size=512,
+        scale=64,
+        group_names=labels.group_names,
+        identity_sizes=labels.identity_sizes,
+        identity_groups=labels.identity_groups,
+        variations={},
+        trial={},
     )
     for kind in (RandomSampler, MatedSampler):
         sampler = kind(kind.Settings.model_validate({}), context)
@@ -147,8 +137,7 @@ def main() -> None:
                 os.environ["XDG_CACHE_HOME"] = f"{folder}/cache-{name}"
                 results: dict[str, float] = {}
                 for step in (first_open, open_again):
-                    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                        results |= pool.submit(step, Path(folder, _PATHS[name])).result()
+                    results |= in_new_process(step, Path(folder, _PATHS[name]))
                 columns[f"{name} {images:,}"] = results
                 print(pd.DataFrame(columns).round(2).to_string(), end="\n\n", flush=True)
 

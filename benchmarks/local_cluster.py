@@ -3,17 +3,16 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import psutil
 
+from benchmarks.processes import end_tree, wait_for_port
 from orchestrator.ports import free_port
 
 ROOT = Path(__file__).parents[1]
@@ -31,27 +30,6 @@ parameters = RayParams(
 node = Node(parameters, head=False)
 threading.Event().wait()
 """
-
-
-def wait_for_port(port: int, process: subprocess.Popen[bytes]) -> None:
-    deadline = time.monotonic() + 180
-    while process.poll() is None and time.monotonic() < deadline:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.2)
-    raise RuntimeError(f"{process.args!r} did not start")
-
-
-def end_tree(process: subprocess.Popen[bytes]) -> None:
-    """Kill a process that we started, and whatever it started."""
-    if process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            parent = psutil.Process(process.pid)
-            for member in [parent, *parent.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
-    process.wait()
 
 
 class LocalCluster:

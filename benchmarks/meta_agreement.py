@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.support import study_of
+from benchmarks.studies import study_of, training_of
 from trainers.loop import Training
 from trainers.meta.look_ahead import LookAhead
 from trainers.meta.mvcom import MvCoM
@@ -59,8 +59,8 @@ def gradients(training: Training, state: dict[str, Any], pool_stream: int) -> Te
 def main() -> None:
     torch.set_num_threads(1)
     study = study_of(STUDY)
-    recipe = study.cells[0].recipe({}, 0)
-    trained = Training(recipe, study.data, Worker())
+    trained = training_of(study, Worker())
+    recipe = trained.recipe
     for _ in range(recipe.settings["epochs"]):
         trained.run_epoch()
 

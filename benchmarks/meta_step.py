@@ -9,21 +9,25 @@ included. The double-backward row differs only in how the margins' gradient is c
 
 import argparse
 import itertools
-import statistics
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from benchmarks.support import seconds, stepper, study_of
+from benchmarks.measuring import Rounds, Work
+from benchmarks.studies import stepper, study_of, training_of
 from trainers.loop import Training
 from trainers.meta.look_ahead import LookAhead
 from trainers.meta.mvcom import MvCoM
 from trainers.objective import Adjustment
 from trainers.step import Step
 from trainers.worker import Worker
+
+PLAIN = "plain step"
+TEXTBOOK, FORWARD_MODE = "1 variation, pool 1: double backward", "1 variation, pool 1: one JVP"
 
 
 class DoubleBackward(LookAhead):
@@ -49,9 +53,9 @@ class DoubleBackward(LookAhead):
 def rows(batch_size: int) -> dict[str, dict[str, Any] | None]:
     one = {"variations": ["group"], "pool": 1}
     return {
-        "plain step": None,
-        "1 variation, pool 1: double backward": one,
-        "1 variation, pool 1: one JVP": one,
+        PLAIN: None,
+        TEXTBOOK: one,
+        FORWARD_MODE: one,
         "4 variations (the default)": {},
         "4 variations, raw and unclipped: one JVP": {"scaling": "raw", "clip": None},
         "4 variations, layers: neck": {"layers": "neck"},
@@ -73,7 +77,12 @@ def make_training(options: argparse.Namespace, meta: dict[str, Any] | None) -> T
     study = study_of({"data": data, "trial": trial})
     # Uncompiled, since compiled code cannot be differentiated twice.
     worker = Worker(torch.device(options.device), compile=False)
-    return Training(study.cells[0].recipe({}, 0), study.data, worker)
+    return training_of(study, worker)
+
+
+def repeat(step: Callable[[], object], times: int) -> None:
+    for _ in range(times):
+        step()
 
 
 def peak_megabytes(work: Callable[[], object], device: str) -> float:
@@ -99,33 +108,30 @@ def main() -> None:
     parser.add_argument("--image-size", type=int, default=112 if on_gpu else 32)
     parser.add_argument("--batch-size", type=int, default=256 if on_gpu else 32)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--rows", type=int, help="run only the first ROWS")
+    parser.add_argument("--rows", type=int, choices=range(3, 9), help="run only the first few")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.backends.cudnn.benchmark = True
 
-    steps, memory = {}, {}
+    work: dict[str, Work] = {}
+    memory = {}
     for name, meta in list(rows(options.batch_size).items())[: options.rows]:
         training = make_training(options, meta)
-        if "double backward" in name:
+        if name == TEXTBOOK:
             assert isinstance(training.meta, MvCoM)
             training.meta.look_ahead = DoubleBackward
         every, step = (meta or {}).get("every", 1), stepper(training)
-        seconds(step, every, options.device)
+        work[name] = partial(repeat, step, every), every
+        repeat(step, every)
         memory[name] = peak_megabytes(step, options.device)
-        steps[name] = (step, every)
-    # The rows take turns, so that a busy spell on the machine slows them all.
-    rounds = [
-        {name: seconds(step, every, options.device) for name, (step, every) in steps.items()}
-        for _ in range(options.repeats)
-    ]
+    rounds = Rounds(work, options.repeats, 1, options.device)
     print(f"{options.backbone}, {options.image_size} pixels, batch {options.batch_size}, ", end="")
     print(f"{training.worker.describe()}; median of {options.repeats}")
-    print(f"{'':44}{'ms':>8}{'x plain':>9}{'peak MB':>9}")
-    for name in steps:
-        ratio = statistics.median(times[name] / times["plain step"] for times in rounds)
-        milliseconds = 1000 * statistics.median(times[name] for times in rounds)
-        print(f"{name:44}{milliseconds:8.0f}{ratio:9.2f}{memory[name]:9.0f}")
+    print(f"{'':44}{'ms':>8}{'peak MB':>9}{'x plain':>9}")
+    for name in work:
+        milliseconds = 1000 * rounds.median(name)
+        print(f"{name:44}{milliseconds:8.0f}{memory[name]:9.0f}{rounds.ratio(name, PLAIN)}")
+    print(f"{'double backward over one JVP':61}{rounds.ratio(TEXTBOOK, FORWARD_MODE)}")
 
 
 if __name__ == "__main__":

@@ -6,17 +6,15 @@ Each trial is one step on 8-pixel images, with everything else real: TPE, Tune, 
 """
 
 import argparse
-import json
 import logging
 import re
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
 
+from benchmarks.studies import study_of
 from orchestrator.driver import run_study
-from search_spaces.study import load_study
 
 _WINDOW = 80
 
@@ -57,9 +55,8 @@ def main() -> None:
     log.addHandler(watcher)
     log.setLevel(logging.INFO)
     with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch, "empty.yaml")).write_text(json.dumps(study))
         start = time.perf_counter()
-        run_study(load_study(path))
+        run_study(study_of(study | {"output": scratch}))
         whole = time.perf_counter() - start
 
     marks, costs = watcher.marks, []

@@ -8,7 +8,7 @@ Both run in Tune's reused actors. Timing starts once every actor has finished it
 import argparse
 import tempfile
 
-from benchmarks.support import study_of
+from benchmarks.studies import study_of
 from orchestrator.driver import run_study
 
 

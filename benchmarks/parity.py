@@ -7,11 +7,12 @@ Trains DeSCon from scratch with three seeds on each path. The plain one is uncom
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.support import study_of
+from benchmarks.studies import study_of
 from orchestrator.console import show_log
 from orchestrator.driver import run_study
 
@@ -34,15 +35,10 @@ STUDY = {
 PATHS = {"plain": {"compile": False, "precision": "fp32"}, "tuned": {"compile": True}}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path)
-    output, rows = (parser.parse_args().output or Path(tempfile.mkdtemp())).absolute(), []
-    show_log()
+def final_runs(output: Path) -> Iterator[dict[str, object]]:
     for path, resources in PATHS.items():
-        outcome = run_study(
-            study_of(STUDY | {"resources": resources, "output": str(output / path)})
-        )
+        keys = {"resources": resources, "output": str(output.absolute() / path)}
+        outcome = run_study(study_of(STUDY | keys))
         for trial in outcome.plan.trials():
             epochs = trial.state.epochs
             row: dict[str, object] = {
@@ -50,8 +46,17 @@ def main() -> None:
             }
             row |= {name: trial.value(name, "all") for name in ("tmr", "fpd")}
             row["accuracy"] = trial.value("accuracy", "listed")
-            rows.append(row | {"path": f"{path}: {epochs[-1].hardware}"})
-    print(pd.DataFrame(rows).groupby("path").agg(["mean", "std"]).T.round(4).to_string())
+            yield row | {"path": f"{path}: {epochs[-1].hardware}"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path)
+    output = parser.parse_args().output
+    show_log()
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = pd.DataFrame(final_runs(output or Path(scratch)))
+    print(runs.groupby("path").agg(["mean", "std"]).T.round(4).to_string())
 
 
 if __name__ == "__main__":

@@ -8,12 +8,8 @@ timed within that run, so the ratio to them holds on a busy machine too.
 
 import argparse
 import logging
-import multiprocessing
-import resource
 import tempfile
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +20,7 @@ from analysis.protocols.base import BlockScorer, Embeddings, Protocol, numpy_sco
 from analysis.protocols.identification import Identification
 from analysis.protocols.labels import Labels
 from analysis.protocols.templates import Templates
+from benchmarks.measuring import clocks, in_new_process, peak_bytes
 
 _DIMENSIONS = 512
 _ROWS_AT_ONCE = 4096
@@ -70,14 +67,6 @@ def draw_embeddings(identity: NDArray[np.integer], random: np.random.Generator) 
     return embeddings
 
 
-def clocks() -> NDArray[np.float64]:
-    return np.array([time.perf_counter(), time.process_time()])
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-
-
 def assess(name: str, share: float, device: str) -> str:
     logging.basicConfig(level=logging.INFO, format="  %(message)s")
     random = np.random.default_rng(0)
@@ -102,7 +91,7 @@ def assess(name: str, share: float, device: str) -> str:
         f"TMR {found.measures['tmr']:.4f} [{low:.4f}, {high:.4f}] at FMR {fmr:g}\n"
         f"  {whole[0]:.1f} s, {whole[0] / products[0]:.2f} times the products "
         f"(CPU time: {whole[1]:.1f} s, {whole[1] / products[1]:.2f} times); "
-        f"peak {peak_gigabytes():.2f} GB, of which embeddings {embeddings.nbytes / 1e9:.2f} GB"
+        f"peak {peak_bytes() / 1e9:.2f} GB, of which embeddings {embeddings.nbytes / 1e9:.2f} GB"
     )
 
 
@@ -120,7 +109,7 @@ def read_pair_list(share: float) -> str:
         wall, cpu = clocks() - start
     return (
         f"  reading {len(pairs):,} pairs: {wall:.1f} s (CPU time: {cpu:.1f} s); "
-        f"peak {peak_gigabytes():.2f} GB"
+        f"peak {peak_bytes() / 1e9:.2f} GB"
     )
 
 
@@ -140,14 +129,11 @@ def main() -> None:
     parser.add_argument("--share", nargs="+", type=float, default=[0.1, 1])
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for name in arguments.case:
-            for share in arguments.share:
-                print(pool.submit(assess, name, share, arguments.device).result(), flush=True)
-                if name == "ijbc":
-                    print(pool.submit(read_pair_list, share).result(), flush=True)
+    for name in arguments.case:
+        for share in arguments.share:
+            print(in_new_process(assess, name, share, arguments.device), flush=True)
+            if name == "ijbc":
+                print(in_new_process(read_pair_list, share), flush=True)
 
 
 if __name__ == "__main__":

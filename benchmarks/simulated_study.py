@@ -37,7 +37,7 @@ class SimulatedStudy:
         self._random = np.random.default_rng(self.seed)
         self.files: dict[str, bytes] = {}
         self.rows: list[dict[str, Any]] = []
-        self._settings: list[dict[str, Any]] = []
+        self.settings: list[dict[str, Any]] = []
         self._evidence: dict[str, dict[str, dict[str, str]]] = {}
         self.runs: list[RunNotes] = []
         for cell, method in self.methods.items():
@@ -57,7 +57,7 @@ class SimulatedStudy:
         return analyse(self.notes(), self.results(), self.files.__getitem__)
 
     def results(self) -> pd.DataFrame:
-        results = results_table(self.rows, self._settings)
+        results = results_table(self.rows, self.settings)
         own = results[(results["cell"] == self.baseline) & (results["postprocess"] == RAW)]
         results["min_tmr"] = 0.9 * own.loc[own["dataset"] == VALIDATION, "tmr"].max()
         return results
@@ -85,7 +85,7 @@ class SimulatedStudy:
                     | {"needs_group_labels": postprocess == "score_norm"}
                     | found.result_columns()
                 )
-                self._settings.append(values)
+                self.settings.append(values)
         if role == "final":
             ends = {
                 name: found.measures.get(name) or 0 for name in self.objectives if name in METRICS

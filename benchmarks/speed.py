@@ -9,27 +9,20 @@ The images are drawn faces, repeated. Rows take turns, and each ratio is the med
 
 import argparse
 import gc
-import io
-import statistics
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 
 from benchmarks.incumbent import Incumbent, PackedFaces
-from benchmarks.support import pack_record, seconds, stepper, study_of
+from benchmarks.measuring import Rounds, Work, in_new_process, seconds
+from benchmarks.packs import pack_drawn_faces
+from benchmarks.studies import stepper, study_of, training_of
 from search_spaces.study import Study
 from trainers.assembly import Assembly
-from trainers.data.sources import open_synthetic
-from trainers.data.synthetic import SyntheticSettings
 from trainers.footprint import footprint
 from trainers.loop import Training
 from trainers.worker import Worker
@@ -37,7 +30,8 @@ from trainers.worker import Worker
 DESCON: dict[str, Any] = {"pair_loss": "descon", "weighting": "group"}
 # One meta batch of the training batch's size, and one forward-mode pass.
 MVCOM: dict[str, Any] = {"meta": {"name": "mvcom", "variations": ["group"], "pool": 1, "warmup": 0}}
-_DISTINCT_FACES = 300
+# Two identities of each group.
+_FEWEST_HELD_OUT = 8
 _RATIOS = {
     "images/s over the plain loop's": ("plain loop, with loading", "with loading"),
     "the same in a first epoch, nothing cached": ("plain loop, with loading", "uncached"),
@@ -45,24 +39,6 @@ _RATIOS = {
     "DeSCon-Hard's step over ArcFace's": ("DeSCon-Hard step", "ArcFace step"),
     "MvCoM's step over ArcFace's": ("MvCoM step", "ArcFace step"),
 }
-
-
-def write_pack(folder: Path, images: int, identities: int, side: int) -> Path:
-    jpegs = []
-    faces = open_synthetic(SyntheticSettings.model_validate({}), "speed")
-    for pixels in faces.read(np.arange(_DISTINCT_FACES), side):
-        Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=95)
-        jpegs.append(buffer.getvalue())
-    pack, index, listed = folder / "train.rec", [], []
-    with pack.open("wb") as records:
-        for number in range(images):
-            identity = number * identities // images
-            index.append(f"{number + 1}\t{records.tell()}\n")
-            listed.append(f"p{identity}/{number}.jpg\t{identity}\t{identity % 4}\n")
-            records.write(pack_record(number + 1, identity, jpegs[number % len(jpegs)]))
-    pack.with_suffix(".idx").write_text("".join(index))
-    pack.with_suffix(".lst").write_text("".join(listed))
-    return pack
 
 
 def make_worker(options: argparse.Namespace) -> Worker:
@@ -73,13 +49,13 @@ def make_worker(options: argparse.Namespace) -> Worker:
 
 def make_study(options: argparse.Namespace, trial: dict[str, Any]) -> Study:
     sizes = {key: getattr(options, key) for key in ("backbone", "image_size", "batch_size")}
-    data = {"train": str(options.pack), "validation": 0.01, "meta": 0.01}
+    held_out = max(0.01, _FEWEST_HELD_OUT / options.identities)
+    data = {"train": str(options.pack), "validation": held_out, "meta": held_out}
     return study_of({"data": data, "trial": sizes | {"epochs": 1000} | trial})
 
 
 def make_training(options: argparse.Namespace, trial: dict[str, Any], worker: Worker) -> Training:
-    study = make_study(options, trial)
-    return Training(study.cells[0].recipe({}, 0), study.data, worker)
+    return training_of(make_study(options, trial), worker)
 
 
 def start_up(options: argparse.Namespace) -> float:
@@ -100,11 +76,8 @@ def matrix_rate(worker: Worker) -> float:
     return 2 * side**3 / min(times)
 
 
-def rows(
-    options: argparse.Namespace, parts: Assembly, worker: Worker
-) -> dict[str, tuple[Callable[[], object], int]]:
-    """By name, some work and the steps that it takes."""
-    found: dict[str, tuple[Callable[[], object], int]] = {}
+def rows(options: argparse.Namespace, parts: Assembly, worker: Worker) -> dict[str, Work]:
+    found: dict[str, Work] = {}
     for name, trial in [("DeSCon-Hard", DESCON), ("MvCoM", MVCOM)][: 2 * options.methods]:
         found[f"{name} step"] = stepper(make_training(options, trial, worker)), 1
     cached = make_training(options, {}, worker)
@@ -142,45 +115,31 @@ def main() -> None:
     options = read_options()
     worker = make_worker(options)
     with tempfile.TemporaryDirectory() as scratch:
-        options.pack = write_pack(
+        options.pack = pack_drawn_faces(
             Path(scratch), options.images, options.identities, options.jpeg_size
         )
         study = make_study(options, {})
         parts = Assembly(study.cells[0].settings({}), study.data)
-        work, rounds = rows(options, parts, worker), []
-        # The first round compiles, and fills the cache.
-        for _ in range(1 + options.rounds):
-            rounds.append(
-                {
-                    name: seconds(run, -(-options.steps // steps), options.device) / steps
-                    for name, (run, steps) in work.items()
-                }
-            )
-        del work, rounds[0]
+        work = rows(options, parts, worker)
+        # Untimed, to compile and to fill the cache.
+        Rounds(work, 1, options.steps, options.device)
+        rounds = Rounds(work, options.rounds, options.steps, options.device)
+        del work
         gc.collect()
         torch.cuda.empty_cache()
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            later = pool.submit(start_up, options).result()
+        later = in_new_process(start_up, options)
 
     print(f"{options.backbone}, {options.image_size} pixels, batch {options.batch_size}, ", end="")
     print(f"{options.identities:,} identities; {worker.describe()}", *worker.notices, sep="\n")
-    medians = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
-    for name, step in medians.items():
-        print(f"{name:44}{1000 * step:9.1f} ms{options.batch_size / step:9.0f} images/s")
-    for name, (above, below) in _RATIOS.items():
-        if above in medians and below in medians:
-            ratios = sorted(times[above] / times[below] for times in rounds)
-            print(
-                f"{name:44}{statistics.median(ratios):9.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-            )
-    share = (
-        3
-        * footprint(parts).flops
-        * options.batch_size
-        / medians["with loading"]
-        / matrix_rate(worker)
-    )
-    print(f"{'share of the measured matrix rate':44}{share:9.2f}")
+    for name in rounds.times:
+        step = rounds.median(name)
+        print(f"{name:44}{1000 * step:9.1f} ms{options.batch_size / step:9.1f} images/s")
+    for name, pair in _RATIOS.items():
+        if rounds.times.keys() >= set(pair):
+            print(f"{name:44}{rounds.ratio(*pair)}")
+    # The backward pass costs twice the forward pass.
+    rate = 3 * footprint(parts).flops * options.batch_size / rounds.median("with loading")
+    print(f"{'share of the measured matrix rate':44}{rate / matrix_rate(worker):9.2f}")
     print(f"{'start-up of a later trial':44}{later:9.1f} s")
 
 

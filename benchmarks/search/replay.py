@@ -7,12 +7,10 @@ by the hypervolume of its fully trained trials above the floor, as a share of th
 """
 
 import argparse
-import json
 import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import moocore
@@ -23,12 +21,12 @@ from numpy.typing import NDArray
 
 from analysis.results import VALIDATION
 from benchmarks.search.record import CURVES, POOL
+from benchmarks.studies import study_of
 from orchestrator.schedule import Schedule
 from orchestrator.search import propose
 from orchestrator.store.files import Files
 from orchestrator.store.records import Proposal, Records
 from orchestrator.store.trial_folder import MODEL, EpochRecord, checkpoint_name
-from search_spaces.study import load_study
 
 STUDY = yaml.safe_load(POOL.read_text())
 EPOCHS = STUDY["trial"]["epochs"]
@@ -84,8 +82,7 @@ def replay(search: dict[str, Any], seed: int) -> NDArray[np.float64]:
     }
     shares, finished = [0.0], []
     with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch, "replay.yaml")).write_text(json.dumps(study_keys))
-        study = load_study(path)
+        study = study_of(study_keys | {"output": scratch})
         records = Records(Files(study.output))
         schedule, validation = Schedule(study, records), study.data.evaluation[VALIDATION].id
         while len(shares) <= budget:
@@ -96,11 +93,8 @@ def replay(search: dict[str, Any], seed: int) -> NDArray[np.float64]:
                 records.add_proposal(Proposal(entry.cell.key, values, recipe.id))
                 continue
             trial = ready[0]
-            member, goal, folder = (
-                pool.nearest(trial.values),
-                trial.goal,
-                records.folder(trial.recipe.id),
-            )
+            member, goal = pool.nearest(trial.values), trial.goal
+            folder = records.folder(trial.recipe.id)
             name = MODEL if goal == EPOCHS else checkpoint_name(goal)
             folder.write_weights(name, b"", [EpochRecord({}, {}, 0, 0, "")] * goal)
             measures = {m: float(pool.curves[f"{m}_{goal}"][member]) for m in ("tmr", "fpd")}
@@ -125,10 +119,8 @@ def main() -> None:
         ranks = curves.filter(regex=f"^{metric}_").corr("spearman")[f"{metric}_{EPOCHS}"]
         print(f"  {metric}", *(f"{value:5.2f}" for value in ranks))
 
-    seeds, budget = (
-        range(options.first_seed, options.first_seed + options.seeds),
-        RANDOM_TRIALS * EPOCHS,
-    )
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    budget = RANDOM_TRIALS * EPOCHS
     marks = (budget // 3, 2 * budget // 3, budget)
     print(
         f"\nShare of the pool's hypervolume (mean ± standard error over {len(seeds)} seeds) after"

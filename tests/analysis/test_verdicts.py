@@ -215,10 +215,10 @@ def test_a_main_effect_is_the_mean_over_matched_cells():
 def test_a_contrast_has_one_verdict_where_two_cells_share_the_baselines_runs():
     methods = {"x": method(0.9, 3.2, groups=2), "y": method(0.3, 3.2, groups=2)}
     study = SimulatedStudy(methods, {"validation": People(0, 2, 50, 3)}, baseline="x")
-    for row, settings in list(zip(study.rows, study._settings, strict=True)):
+    for row, settings in list(zip(study.rows, study.settings, strict=True)):
         if row["cell"] == "x":
             study.rows.append(row | {"cell": "twin"})
-            study._settings.append(settings)
+            study.settings.append(settings)
     notes = study.notes()
     for name, level in {"twin": "none", "y": "group"}.items():
         place = {"variant": "Other", "factors": {"weighting": level}}

@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.local_cluster import end_tree
+from benchmarks.processes import end_tree
 from orchestrator.cli import app
 from orchestrator.ports import free_port
 from tests.orchestrator.support import ROOT, command, run_tracked, small_study, write_study

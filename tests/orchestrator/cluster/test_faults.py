@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from benchmarks import faults
-from benchmarks.local_cluster import end_tree
-from benchmarks.speed import write_pack
+from benchmarks.packs import pack_drawn_faces
+from benchmarks.processes import end_tree
 from tests.orchestrator.support import SMALL, command, write_study
 from tests.orchestrator.test_tracking import runs_in
 
@@ -117,7 +117,7 @@ def test_a_worker_that_finds_the_disk_full_ends_the_sweep_with_a_message(cluster
 def test_data_and_output_that_a_node_cannot_reach_are_found_before_training(
     cluster, tmp_path, train, missed
 ):
-    write_pack(tmp_path, images=80, identities=24, side=8)
+    pack_drawn_faces(tmp_path, images=80, identities=24, side=8)
     for number in range(80):
         (folder := tmp_path / f"faces/G{number % 2}/id{number % 20}").mkdir(
             parents=True, exist_ok=True

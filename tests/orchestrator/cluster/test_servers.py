@@ -9,7 +9,7 @@ from pyarrow import fs
 
 from analysis.errors import InputError
 from analysis.mlflow_runs import all_runs, open_client, read_results
-from benchmarks.local_cluster import end_tree, wait_for_port
+from benchmarks.processes import end_tree, wait_for_port
 from orchestrator.commands import pareto, status
 from orchestrator.ports import free_port
 from orchestrator.store.files import Files, stored_results

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from analysis.errors import InputError
-from benchmarks.local_cluster import end_tree
+from benchmarks.processes import end_tree
 from orchestrator.cluster.capacity import make_request
 from search_spaces.schema import Resources
 from tests.orchestrator.support import ROOT, command, write_study
