@@ -19,7 +19,7 @@ def checks(output: str) -> dict[str, list[str]]:
     resources = f"resources={{gpus: 1, workers: {min(2, torch.cuda.device_count())}}}"
     sweep = ["ablation.yaml", "--output", output, "--set", resources]
     found = {
-        "tests": ["pytest", "tests/trainers", "-k", "gpu or cuda"],
+        "tests": ["pytest", "-m", "gpu"],
         "speed": ["benchmarks.speed"],
         "speed100": ["benchmarks.speed", "--backbone", "iresnet100", "--no-methods"],
         "meta": ["benchmarks.meta_step", "--rows", "3"],

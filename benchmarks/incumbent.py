@@ -19,7 +19,7 @@ class PackedFaces(Dataset[tuple[Tensor, int]]):
     """Decodes, mirrors and normalises one image at a time, to float32 on the host."""
 
     def __init__(self, pack: Path, size: int) -> None:
-        self._pack, self._size = pack, size
+        self._size = size
         starts = np.loadtxt(pack.with_suffix(".idx"), np.int64)[:, 1]
         self._bounds = np.append(starts, pack.stat().st_size)
         self._bytes = np.memmap(pack, np.uint8, "r")

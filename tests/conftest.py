@@ -23,6 +23,14 @@ def pytest_collection_modifyitems(items):
     gc.freeze()
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_cores():
     """Test processes run side by side, so each takes one thread, and none gives way to another."""

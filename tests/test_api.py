@@ -1,4 +1,4 @@
-"""The `fairsweep` package, as a notebook uses it."""
+"""The `fairsweep` package, as notebooks and plug-ins use it."""
 
 import os
 import subprocess
@@ -6,9 +6,13 @@ import sys
 
 import pandas as pd
 import pytest
+import yaml
 
 import fairsweep
-from tests.orchestrator.support import ROOT, command, write_study
+from analysis.errors import InputError
+from search_spaces.study import load_study
+from tests.orchestrator.support import SMALL, command, run_schedule, write_study
+from tests.support import ROOT
 
 
 def test_a_study_is_checked_and_names_its_cells(tmp_path):
@@ -44,3 +48,36 @@ def test_a_users_file_that_hides_a_package_is_named(tmp_path):
         env=os.environ | {"PYTHONPATH": str(ROOT)},
     )
     assert "analysis.py hides fairsweep's package 'analysis'" in done.stderr
+
+
+MY_META = """
+import fairsweep, torch
+
+class Double(fairsweep.Meta):
+    @classmethod
+    def images_held_out(cls, settings):
+        return 1
+
+    def before_epoch(self, epoch: fairsweep.Epoch):
+        self.batches, self.losses = epoch.meta_batches(8), []
+
+    def forward(self, step: fairsweep.Step):
+        images, batch = next(self.batches)
+        with torch.no_grad():
+            self.losses.append(step.objective.head(step.network(images), batch).mean().item())
+        return fairsweep.Adjustment(weight=2 + 0 * step.batch.group)
+
+    def curves(self):
+        return {"held_out_loss": self.losses[-1]}
+"""
+
+
+def test_a_plug_in_meta_learner_sees_its_meta_set_and_weights_samples(tmp_path):
+    (tmp_path / "my_meta.py").write_text(MY_META)
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(SMALL))
+    plan, _ = run_schedule(load_study(tmp_path / "study.yaml", ["meta=my_meta:Double"]))
+    curves = next(plan.trials()).state.epochs[0].curves
+    assert curves["loss"] == pytest.approx(2 * curves["head_loss"])
+    assert curves["held_out_loss"] > 0
+    with pytest.raises(InputError, match="optimizer takes no plug-in"):
+        load_study(tmp_path / "study.yaml", ["optimizer=my_meta:Double"])

@@ -2,19 +2,16 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 import yaml
 
-from analysis.errors import InputError
 from orchestrator.cli import app
 from search_spaces.data_schema import ScoredSource
 from search_spaces.study import load_study
-from tests.orchestrator.support import SMALL, run_schedule
+from tests.support import ROOT
 from trainers.data.sources import layouts
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -71,36 +68,3 @@ def test_every_piece_of_a_study_file_loads(tmp_path, text):
     study["data"] = piece.get("data", {}) | {"train": train}
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
     assert load_study(tmp_path / "study.yaml").cells
-
-
-MY_META = """
-import fairsweep, torch
-
-class Double(fairsweep.Meta):
-    @classmethod
-    def images_held_out(cls, settings):
-        return 1
-
-    def before_epoch(self, epoch: fairsweep.Epoch):
-        self.batches, self.losses = epoch.meta_batches(8), []
-
-    def forward(self, step: fairsweep.Step):
-        images, batch = next(self.batches)
-        with torch.no_grad():
-            self.losses.append(step.objective.head(step.network(images), batch).mean().item())
-        return fairsweep.Adjustment(weight=2 + 0 * step.batch.group)
-
-    def curves(self):
-        return {"held_out_loss": self.losses[-1]}
-"""
-
-
-def test_a_plug_in_meta_learner_sees_its_meta_set_and_weights_samples(tmp_path):
-    (tmp_path / "my_meta.py").write_text(MY_META)
-    (tmp_path / "study.yaml").write_text(yaml.safe_dump(SMALL))
-    plan, _ = run_schedule(load_study(tmp_path / "study.yaml", ["meta=my_meta:Double"]))
-    curves = next(plan.trials()).state.epochs[0].curves
-    assert curves["loss"] == pytest.approx(2 * curves["head_loss"])
-    assert curves["held_out_loss"] > 0
-    with pytest.raises(InputError, match="optimizer takes no plug-in"):
-        load_study(tmp_path / "study.yaml", ["optimizer=my_meta:Double"])

@@ -30,3 +30,7 @@ def compile_latex(tables):
         log = run("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex")
         assert not re.findall(r"Overfull.*|Float too large.*|.*multiply defined", log)
         return run("pdftotext", "-layout", "paper.pdf", "-")
+
+
+def lines(axes, kind):
+    return [line.get_xydata().tolist() for line in axes.lines if line.get_gid() == kind]

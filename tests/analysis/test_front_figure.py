@@ -14,6 +14,7 @@ from analysis.report.front import save_fronts
 from analysis.report.panel import cell_styles, lay_out
 from analysis.report.plain_table import table_front
 from analysis.tables import read_table
+from tests.analysis.report_support import lines
 
 CELLS = ["ArcFace", r"$\cost_$", "_hidden", "</script><b>x"]
 GOALS = ["fpd", "tmr"]
@@ -72,16 +73,12 @@ def test_every_cell_is_labelled_and_no_label_covers_anything(trials_per_cell):
         assert axes.get_ylabel() == "TMR at FMR 1e-3 (higher is better)"
     assert set(CELLS) <= {text.get_text() for text in figure.legends[0].get_texts()}
     assert SYNTHETIC_NOTE in footer(figure)
-    floors = [[line.get_ydata()[0] for line in lines(axes, "floor")] for axes in figure.axes]
+    floors = [[line[0][1] for line in lines(axes, "floor")] for axes in figure.axes]
     assert floors == [[0.68], []]
 
 
 def footer(figure):
     return " ".join(text.get_text() for text in figure.texts)
-
-
-def lines(axes, kind):
-    return [line for line in axes.lines if line.get_gid() == kind]
 
 
 def test_the_published_table_is_labelled_in_full(real_data):
@@ -94,7 +91,7 @@ def test_the_published_table_is_labelled_in_full(real_data):
 def test_the_step_line_claims_nothing_that_no_member_reaches():
     table = pd.DataFrame({"name": list("ABC"), "fpd": [0.4, 0.2, 0.5], "tmr": [0.8, 0.7, 0.6]})
     (axes,) = rendered(table_front(table, GOALS)).axes
-    assert lines(axes, "front")[0].get_xydata().tolist() == [[0.2, 0.7], [0.4, 0.7], [0.4, 0.8]]
+    assert lines(axes, "front")[0] == [[0.2, 0.7], [0.4, 0.7], [0.4, 0.8]]
 
 
 def test_intervals_averaged_over_seeds_are_not_drawn_as_the_mean_s():
@@ -110,7 +107,7 @@ def test_a_collapsed_model_is_shown_without_flattening_the_rest():
     figure = rendered(study_front(results, GOALS))
     (axes,) = figure.axes
     assert axes.get_ylim()[0] > 0.6
-    assert sum(len(line.get_xdata()) for line in lines(axes, "points")) == 20
+    assert sum(map(len, lines(axes, "points"))) == 20
     assert "as low as 0.004" in footer(figure)
 
 

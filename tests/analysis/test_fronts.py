@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analysis.errors import InputError
+from analysis.front_chances import hypervolume
 from analysis.fronts import SYNTHETIC_NOTE, non_dominated, study_front
 from analysis.report.plain_table import table_front
 
@@ -174,3 +175,21 @@ def test_rows_that_are_no_results_never_take_the_front():
     with pytest.raises(InputError, match="'Total' seems to sum up"):
         table_front(table, GOALS)
     assert members(table_front(table[:2].assign(fnd="0.1 ± 0.02"), GOALS)) == {"A"}
+
+
+def test_hypervolume_is_the_share_of_the_unit_box_that_the_front_dominates():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.random((30, 3)), columns=["tmr", "fpd", "fnd"])
+    table = table.assign(
+        cell=table.index.astype(str),
+        config=None,
+        trial=table.index,
+        role="final",
+        status="finished",
+        dataset="validation",
+    )
+    for objectives in (["tmr"], ["tmr", "fpd"], ["tmr", "fpd", "fnd"]):
+        gains = (table[objectives] * [1, -1, -1][: len(objectives)] % 1).to_numpy()
+        probes = random.random((40_000, 1, len(objectives)))
+        share = (gains >= probes).all(axis=2).any(axis=1).mean()
+        assert hypervolume(study_front(table, objectives)) == pytest.approx(share, abs=0.01)

@@ -1,7 +1,5 @@
 """What holds for every post-processor: cross-fitting, limits, refusals, and removing a bias."""
 
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +13,7 @@ from analysis.postprocess.cross_fit import image_folds
 from analysis.postprocess.pairs import sample_pairs
 from analysis.postprocess.registry import FSN, DAMLike, FairCal, ScoreNorm
 from tests.analysis.postprocess_support import labels_of, people, within_group_pairs
+from tests.support import run_without
 
 NORMS = ["M1", "M1.1", "M1.2", "M2", "M2.1", "M2.2", "M3", "M4", "M5"]
 METHODS = [*(ScoreNorm(method=method) for method in NORMS), FSN(), FairCal(), DAMLike()]
@@ -202,5 +201,4 @@ def test_a_set_without_groups_uses_the_whole_cohort(method):
 
 
 def test_importing_loads_no_scikit_learn():
-    code = "import sys, analysis.postprocess.registry; sys.exit('sklearn' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    run_without(["sklearn"], "import analysis.postprocess.registry")

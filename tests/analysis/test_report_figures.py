@@ -15,6 +15,7 @@ from analysis.report.study import write_report
 from analysis.report.view import make_views
 from analysis.study_analysis import analyse
 from benchmarks.simulation import People
+from tests.analysis.report_support import lines
 from tests.analysis.simulated import simulated_findings, simulated_study
 
 
@@ -26,10 +27,6 @@ def findings():
 def drawn(front):
     styles = cell_styles([front])
     return draw_figure(lay_out(front, styles), styles).axes
-
-
-def lines(axes, kind):
-    return [line.get_xydata().tolist() for line in axes.lines if line.get_gid() == kind]
 
 
 def test_three_objectives_get_a_panel_for_each_pair(findings):

@@ -9,9 +9,12 @@ from pathlib import Path
 from unittest import mock
 
 import yaml
+from typer.testing import CliRunner
 
+from analysis.mlflow_runs import open_client
 from analysis.results import RAW, VALIDATION
 from orchestrator import driver
+from orchestrator.cli import app
 from orchestrator.dispatch import Dispatcher
 from orchestrator.job import Workspace, as_failure, run_job
 from orchestrator.progress import Progress
@@ -26,9 +29,9 @@ from orchestrator.store.trial_folder import (
     checkpoint_name,
 )
 from search_spaces.study import load_study
+from tests.support import run_without
 from trainers.worker import Worker
 
-ROOT = Path(__file__).parents[2]
 SMALL = {
     "name": "small",
     "data": {
@@ -134,3 +137,31 @@ def command(*arguments, env=None, cwd=None, timeout=400):
         cwd=cwd,
         timeout=timeout,
     )
+
+
+def command_without(libraries, *arguments):
+    code = "from orchestrator.cli import app; app(sys.argv[1:], standalone_mode=False)"
+    return run_without(libraries, code, *arguments)
+
+
+def runs_in(folder):
+    client = open_client(f"sqlite:///{folder}/mlflow.db")
+    experiment = client.get_experiment_by_name("small")
+    runs = client.search_runs([experiment.experiment_id])
+    return client, {run.info.run_name.removesuffix(" (synthetic)"): run for run in runs}
+
+
+def printed(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def only_file(study, pattern):
+    (path,) = Path(study.output).glob(f"trials/*/{pattern}")
+    return path
+
+
+def stored_bytes(study, pattern="*"):
+    files = Path(study.output, "trials").rglob(pattern)
+    return sum(path.stat().st_size for path in files if path.is_file())

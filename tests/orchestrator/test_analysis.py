@@ -2,8 +2,6 @@
 
 import io
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,14 @@ from analysis.mlflow_runs import open_client, read_results
 from analysis.protocols.base import unit_rows
 from orchestrator.notes import study_notes
 from orchestrator.store.trial_folder import TrialFolder, embeddings_name
-from tests.orchestrator.support import SMALL, new_schedule, run_driver, run_schedule, small_study
+from tests.orchestrator.support import (
+    SMALL,
+    command_without,
+    new_schedule,
+    run_driver,
+    run_schedule,
+    small_study,
+)
 
 DATA = SMALL["data"] | {
     "train": {"format": "synthetic", "identities": 72, "max_images": 6, "imbalance": 1},
@@ -120,12 +125,7 @@ def test_report_writes_the_same_page_again_without_torch_or_the_study_file(swept
     (output / "report.html").unlink()
     shutil.rmtree(output / "tables")
     (output / "figures/mine.png").write_text("a user's own")
-    code = (
-        "import sys; from orchestrator.commands import report; report.run(sys.argv[1]); "
-        "assert not {'torch', 'ray', 'mlflow'} & sys.modules.keys()"
-    )
-    done = subprocess.run([sys.executable, "-c", code, output], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    command_without(["torch", "ray", "mlflow"], "report", output)
     assert (output / "report.html").read_text() == page
     assert list((output / "tables").glob("*.tex")) and (output / "figures/mine.png").exists()
 

@@ -1,6 +1,5 @@
-"""Successive halving, and the cap in hours."""
+"""Successive halving."""
 
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -12,17 +11,16 @@ from analysis.mlflow_runs import read_results
 from orchestrator import ranking, search
 from orchestrator.dispatch import Dispatcher
 from orchestrator.progress import Progress
-from orchestrator.store.files import Files
-from orchestrator.store.trial_folder import MODEL, EpochRecord, Failure, TrialFolder
+from orchestrator.store.trial_folder import MODEL, Failure
 from tests.orchestrator.support import (
     NoTracker,
     by_formula,
     new_schedule,
     run_schedule,
     run_tracked,
+    runs_in,
     small_study,
 )
-from tests.orchestrator.test_tracking import runs_in
 
 RATES = [round(0.01 * step, 2) for step in range(1, 19)]
 HALVING = {
@@ -136,46 +134,3 @@ def test_promoted_trials_train_as_if_never_paused_and_stopped_ones_are_marked(tm
     for trial in calm.cells["small"].search:
         models = [Path(p.study.output, "trials", trial.recipe.id, MODEL) for p in (resumed, calm)]
         torch.testing.assert_close(*map(torch.load, models), rtol=0, atol=0)
-
-
-class Clock:
-    """A worker whose every epoch takes a minute of a clock of its own."""
-
-    def __init__(self):
-        self.minutes, self._start = 0, time.time()
-
-    def __call__(self, job, study):
-        by_formula(lambda *_: {"tmr": 0.8, "fpd": 0.3})(job, study)
-        ends = range(self.minutes + 1, self.minutes + job.epoch + 1)
-        epochs = [EpochRecord({"loss": 1}, {}, 60, self._start + 60 * end, "") for end in ends]
-        TrialFolder(Files(study.output), job.recipe.id).write_weights(MODEL, b"", epochs)
-        self.minutes += job.epoch
-
-
-@pytest.mark.parametrize(("hours", "rounds"), [(0.6, 4), (0.01, 1), (5, 12)])
-def test_a_cap_stops_cells_evenly_and_keeps_time_for_the_final_seeds(tmp_path, hours, rounds):
-    keys = {
-        "variants": {"A": {}, "B": {"head": "cosface"}, "C": {"head": "adaface"}},
-        "search": {"trials": 12, "space": {"optimizer.lr": {"low": 0.01, "high": 1}}},
-        "seeds": [0, 1],
-    }
-    # A round of three trials takes 6 minutes, and the final seeds take 12.
-    study, clock = small_study(tmp_path, f"max_hours={hours + 0.001}", **keys), Clock()
-    plan, _ = run_schedule(study, clock)
-    assert [len(entry.search) for entry in plan.cells.values()] == [rounds] * 3
-    assert clock.minutes == 6 * rounds + 12
-    assert new_schedule(study).plan().runs_left() == 0
-    raised = run_schedule(small_study(tmp_path, "max_hours=9", **keys), clock)[0]
-    assert [len(entry.search) for entry in raised.cells.values()] == [12] * 3
-
-
-@pytest.mark.parametrize("few", [1, 2])
-def test_a_cap_holds_beside_a_small_search_and_after_more_trials_are_asked_for(tmp_path, few):
-    keys = {
-        "variants": {"A": {"search": {"trials": few}}, "B": {"head": "cosface"}},
-        "search": {"trials": 20, "space": {"optimizer.lr": {"low": 0.01, "high": 1}}},
-        "max_hours": 0.51,
-    }
-    run_schedule(small_study(tmp_path, **keys), clock := Clock())
-    assert clock.minutes == 30
-    assert run_schedule(small_study(tmp_path, "search.trials=100", **keys), clock)[1] == []

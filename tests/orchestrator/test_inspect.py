@@ -1,7 +1,7 @@
 import json
 
-from orchestrator.commands import inspect, plan
-from tests.trainers.data_support import face_names, picture, write, write_faces
+from orchestrator.commands import inspect
+from tests.trainers.data.support import face_names, picture, write, write_faces
 from trainers.data.formats import ReadOptions
 
 
@@ -36,20 +36,3 @@ def test_real_sets(real_data, capsys):
     assert "could not be checked" in found["problems"][0]["message"]
     status, found = inspected(capsys, real_data / "containers/bin/py2_str_p2.bin")
     assert (status, found["images"], found["identities"], found["pairs"]) == (0, 40, None, 20)
-
-
-def test_plan_counts_what_is_skipped_and_what_each_cell_trains_on(tmp_path, capsys):
-    write(write_faces(tmp_path / "faces", face_names(people=8)) / "B/b0/2.png", b"")
-    study = write(
-        tmp_path / "study.yaml",
-        "data: {train: {path: faces, bad_images: skip}, validation: 0.5}\n"
-        "trial: {backbone: tiny, batch_size: 2}\nablate: {imbalance.mix: [none, {A: 2, B: 1}]}",
-    )
-    plan.run(study, [], None, as_json=True)
-    found = json.loads(capsys.readouterr().out)
-    assert found["data"]["train"]["left_out"] == {"skipped": {"A": 0, "B": 1}}
-    assert found["data"]["validation"]["left_out"] == {}
-    assert [cell["train"]["groups"] for cell in found["cells"]] == [
-        {"A": 8, "B": 8},
-        {"A": 8, "B": 4},
-    ]

@@ -1,6 +1,5 @@
 """Real training, one job at a time, and what it leaves in the store."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,9 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from analysis.errors import InputError
-from orchestrator.store.files import Files
-from orchestrator.store.lock import hold_output
 from tests.orchestrator.support import new_schedule, run_schedule, small_study, train
 
 
@@ -73,22 +69,3 @@ def test_divergence_names_the_step_and_spares_the_other_trials(tmp_path):
     assert bad.failure.cause == "diverged" and "at step 2" in bad.failure.message
     assert "Traceback" in (folder_of(study, jobs[0]) / "log.txt").read_text()
     assert good.status == "finished"
-
-
-def test_a_record_from_a_newer_release_is_refused_and_left_alone(tmp_path):
-    study = small_study(tmp_path)
-    path = folder_of(study, run_schedule(study)[1][0]) / "model.json"
-    path.write_text(newer := json.dumps(json.loads(path.read_text()) | {"format": 99}))
-    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
-        new_schedule(study)
-    assert path.read_text() == newer
-
-
-def test_a_second_sweep_on_one_output_is_refused(tmp_path):
-    files = Files(str(tmp_path))
-    with (
-        hold_output(files),
-        pytest.raises(InputError, match="another sweep is running"),
-        hold_output(files),
-    ):
-        pass

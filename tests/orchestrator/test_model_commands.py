@@ -4,22 +4,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from typer.testing import CliRunner
 
 from analysis.errors import InputError
-from orchestrator.cli import app
-from tests.orchestrator.support import run_schedule, small_study
+from tests.orchestrator.support import printed, run_schedule, small_study
+from tests.trainers.arcface_torch import arcface_torch_shapes
 from tests.trainers.support import TRAIN_IMAGES, assert_identical, build, make_context
-from tests.trainers.test_backbones import arcface_torch_shapes
 from trainers import export
 from trainers.models import describe_model, load_backbone
 from trainers.worker import Worker
-
-
-def printed(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 def evaluate(*arguments):
@@ -86,7 +78,7 @@ def test_weights_that_are_not_finite_are_named(trial, faces, tmp_path):
         evaluate(tmp_path / "nan.pt", faces)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_evaluate_uses_the_gpu(trial, faces):
     assert torch.cuda.get_device_name() in printed("evaluate", trial[0], faces)
 

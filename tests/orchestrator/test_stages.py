@@ -18,9 +18,9 @@ from tests.orchestrator.support import (
     new_schedule,
     run_driver,
     run_schedule,
+    runs_in,
     small_study,
 )
-from tests.orchestrator.test_tracking import runs_in
 from trainers.embed import embed
 from trainers.loop import Training
 from trainers.worker import Worker

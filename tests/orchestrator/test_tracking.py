@@ -9,10 +9,10 @@ import pytest
 
 import fairsweep
 from analysis.errors import InputError
-from analysis.mlflow_runs import fit_value, key_part, open_client, read_results
+from analysis.mlflow_runs import fit_value, key_part, read_results
 from analysis.results import LEADING_COLUMNS
 from orchestrator.commands import pareto
-from tests.orchestrator.support import run_driver, run_tracked, small_study
+from tests.orchestrator.support import run_driver, run_tracked, runs_in, small_study
 
 ODD_NAME = '=Bad (lr) "x", 100%'
 KEYS = {
@@ -40,13 +40,6 @@ def swept(tmp_path_factory):
 def moved(swept, tmp_path):
     """A copy of the finished output, where a study in `tmp_path` expects it."""
     return Path(shutil.copytree(swept.files.local_path, tmp_path / "runs/small"))
-
-
-def runs_in(folder):
-    client = open_client(f"sqlite:///{folder}/mlflow.db")
-    experiment = client.get_experiment_by_name("small")
-    runs = client.search_runs([experiment.experiment_id])
-    return client, {run.info.run_name.removesuffix(" (synthetic)"): run for run in runs}
 
 
 def test_the_table_has_a_row_per_cell_trial_and_data_set(swept):

@@ -5,6 +5,7 @@ import pytest
 
 from analysis.errors import InputError
 from search_spaces.study import load_study
+from tests.search_spaces.support import add_person
 
 DATA = "data: {train: {format: synthetic, identities: 60}, validation: 0.3}\n"
 
@@ -38,3 +39,10 @@ def refusal(load):
         return str(caught.value)
 
     return refusal
+
+
+@pytest.fixture
+def faces(tmp_path):
+    for number in range(12):
+        add_person(tmp_path / "faces" / "AB"[number % 2] / f"p{number}", number)
+    return tmp_path / "faces"

@@ -2,7 +2,6 @@
 
 import copy
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,10 +9,11 @@ from hypothesis import strategies as st
 
 from analysis.errors import InputError
 from search_spaces.study import load_study
+from tests.support import ROOT
 
 
 def test_the_demo_loads():
-    study = load_study(Path(__file__).parents[2] / "ablation.yaml")
+    study = load_study(ROOT / "ablation.yaml")
     assert [cell.baseline for cell in study.cells] == ["ArcFace"] * len(study.cells)
 
 

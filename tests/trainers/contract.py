@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from tests.trainers.support import PLAIN_BACKBONE, built_in, tiny_study
+from benchmarks.studies import training_of
+from tests.trainers.support import META_SET, PLAIN_BACKBONE, built_in, tiny_study
 from trainers import registry
-from trainers.loop import Training
 from trainers.worker import Worker
 
 COMPONENTS = [(kind, name) for kind in registry.KINDS for name in built_in(kind)]
@@ -14,7 +14,6 @@ _MARKS = dict.fromkeys(("iresnet34", "iresnet50", "iresnet100"), pytest.mark.slo
 each_component = pytest.mark.parametrize(
     ("kind", "name"), [pytest.param(*each, marks=_MARKS.get(each[1], ())) for each in COMPONENTS]
 )
-META_SET = "data.meta={format: synthetic, identities: 12}"
 _URFACE = {
     "head": {"name": "urface_like", "logit_margin": 1},
     "adapter": {"name": "urface_like", "parts": 2, "confidence": 8},
@@ -47,7 +46,7 @@ def training_with(kind, name, plain=False, epochs=2, **worker):
     trial = {"backbone": PLAIN_BACKBONE} if plain else {}
     trial |= trial_with(kind, name) | {"epochs": epochs, "backbone.embedding_size": 8}
     study = tiny_study(trial, META_SET)
-    return Training(study.cells[0].recipe({}, 0), study.data, Worker(**worker))
+    return training_of(study, Worker(**worker))
 
 
 def first_steps(training):

@@ -1,10 +1,10 @@
-"""The comparators' heads as they are defined, one sample at a time, without the trainers."""
+"""The heads as they are defined, one sample at a time. Nothing here imports the trainers."""
 
 import math
 
 import torch
 
-from tests.trainers.formulas import cosine
+from tests.trainers.pair_formulas import cosine
 
 
 def _cross_entropy(logits, own):
@@ -24,7 +24,7 @@ def _head(features, centres, identity, scale, lowered):
 
 def arc(c, margin):
     if c > math.cos(math.pi - margin):
-        return (c.acos() + margin).cos()
+        return c * math.cos(margin) - (1 - c * c).sqrt() * math.sin(margin)
     return c - margin * math.sin(margin)
 
 
@@ -36,7 +36,7 @@ def with_margins(features, centres, identity, margins, form="arcface", scale=64)
     """`margins` has an entry per sample."""
 
     def lowered(cosines, own, row):
-        margin = float(margins[row])
+        margin = margins[row]
         return arc(cosines[own], margin) if form == "arcface" else cosines[own] - margin
 
     return _head(features, centres, identity, scale, lowered)
@@ -126,3 +126,33 @@ def urface(features, centres, identity, parts, margin=30):
         penalty = sum(piece.norm() ** 2 for piece in pieces) / parts
         losses.append(_cross_entropy(logits, own) + 0.01 * penalty)
     return torch.stack(losses)
+
+
+def cosface(features, centres, identity, scale=64, margin=0.4):
+    return with_margins(features, centres, identity, [margin] * len(features), "cosface", scale)
+
+
+def arcface(features, centres, identity, scale=64, margin=0.5):
+    return with_margins(features, centres, identity, [margin] * len(features), "arcface", scale)
+
+
+def adaface_statistics(features, momentum=0.01, mean=20, std=100):
+    norms = [min(max(feature.norm().item(), 0.001), 100) for feature in features]
+    batch_mean = sum(norms) / len(norms)
+    batch_std = math.sqrt(sum((norm - batch_mean) ** 2 for norm in norms) / (len(norms) - 1))
+    return (
+        norms,
+        momentum * batch_mean + (1 - momentum) * mean,
+        momentum * batch_std + (1 - momentum) * std,
+    )
+
+
+def adaface(features, centres, identity, scale=64, margin=0.4, concentration=0.333, **averages):
+    norms, mean, std = adaface_statistics(features, **averages)
+
+    def lowered(cosines, own, row):
+        c = cosines[own]
+        z = min(max(concentration * (norms[row] - mean) / (std + 0.001), -1), 1)
+        return (c.acos() - margin * z).clamp(0.001, math.pi - 0.001).cos() - margin * (1 + z)
+
+    return _head(features, centres, identity, scale, lowered)

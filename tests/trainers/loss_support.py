@@ -2,7 +2,12 @@
 
 import torch
 
-from tests.trainers.support import build, make_batch, make_context
+from tests.trainers.support import (
+    build,
+    built_in,
+    make_batch,
+    make_context,
+)
 from trainers.objective import Objective
 
 CONTEXT = make_context(
@@ -53,3 +58,9 @@ def assert_finite(loss, *inputs):
     assert loss.isfinite().all()
     for gradient in torch.autograd.grad(loss.sum(), inputs):
         assert gradient.isfinite().all()
+
+
+SAMPLINGS = ["all", "within_group", "hard", "semi_hard", "multi_similarity"]
+PAIR_LOSSES = [("descon", {"sampling": sampling}) for sampling in SAMPLINGS] + [
+    (name, {}) for name in built_in("pair_loss") if name != "descon"
+]

@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from benchmarks.studies import training_of
 from search_spaces.study import load_study
 from trainers import registry
 from trainers.assembly import Assembly
@@ -21,6 +23,7 @@ torch.set_num_threads(1)
 
 TINY_STUDY = Path(__file__).with_name("tiny.yaml")
 PLAIN_BACKBONE = f"{__name__}:PlainBackbone"
+META_SET = "data.meta={format: synthetic, identities: 12}"
 
 
 class PlainBackbone(Backbone):
@@ -52,12 +55,12 @@ def make_training(trial=None, seed=0, **worker):
 def meta_study(trial=None, *more):
     """With MvCoM on the paper's four variations."""
     trial = {"meta": "mvcom", "augment": ["flip", "blur", "occlusion"], **(trial or {})}
-    return tiny_study(trial, "data.meta={format: synthetic, identities: 12}", *more)
+    return tiny_study(trial, META_SET, *more)
 
 
 def make_meta_training(trial=None, **worker):
     study = meta_study(trial)
-    return Training(study.cells[0].recipe({}, 0), study.data, Worker(**worker))
+    return training_of(study, Worker(**worker))
 
 
 _STUDY = tiny_study()
@@ -111,3 +114,12 @@ def through_a_file(state):
 
 def assert_identical(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+@contextmanager
+def float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)

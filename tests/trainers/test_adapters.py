@@ -1,44 +1,40 @@
-"""Adapters and MetaCW against plain loops and double backward, in float64."""
+"""Adapters against plain loops, in float64."""
 
 import copy
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from torch.func import functional_call
 from torch.nn import functional
 
+from benchmarks.studies import training_of
 from tests.trainers import head_formulas
-from tests.trainers.contract import META_SET, trial_with
-from tests.trainers.formulas import cosine
-from tests.trainers.support import TRAIN_IMAGES, assert_identical, built_in, tiny_study
-from tests.trainers.two_workers import float64
-from trainers.assembly import Assembly
+from tests.trainers.contract import trial_with
+from tests.trainers.pair_formulas import cosine
+from tests.trainers.support import (
+    META_SET,
+    TRAIN_IMAGES,
+    assert_identical,
+    built_in,
+    tiny_study,
+)
 from trainers.embed import embed
-from trainers.loop import Training
 from trainers.worker import Worker
 
-LR = 0.05
-
-
-@pytest.fixture(autouse=True)
-def in_float64():
-    with float64():
-        yield
+pytestmark = pytest.mark.usefixtures("in_float64")
 
 
 def new_training(kind, name, **more):
     study = tiny_study(trial_with(kind, name) | more, META_SET)
-    return Training(study.cells[0].recipe({}, 0), study.data, Worker())
+    return training_of(study, Worker())
 
 
 def warm_step(kind, name, **more):
     """An epoch in, so that what starts at zero has moved."""
     training = new_training(kind, name, **more)
     training.run_epoch()
-    return training.backbone, training.forward(4, *next(training.begin_epoch(range(4, 8))), LR)
+    return training.backbone, training.forward(4, *next(training.begin_epoch(range(4, 8))), 0.05)
 
 
 def assert_same(actual, expected, module):
@@ -203,41 +199,3 @@ def test_saved_weights_give_the_same_embeddings_and_are_bare_where_they_can_be(n
     assert np.array_equal(*(embed(each, TRAIN_IMAGES, Worker()) for each in (adapter, fresh)))
     is_bare = saved.keys() == adapter.backbone.state_dict().keys()
     assert is_bare == (name in ("mixfairface", "debface"))
-
-
-@pytest.mark.parametrize("head", ["cosface", "centerface", "ramface_like"])
-def test_metacw_equals_double_backward_through_backbone_and_head(head):
-    more = trial_with("head", head) | {"meta.beta": 0.9, "meta.inner_lr": 1e-3, "meta.lr": 20}
-    study = tiny_study(more | {"meta": "metacw"})
-    training = Training(study.cells[0].recipe({}, 0), study.data, Worker())
-    training.run_epoch()
-    step = training.forward(4, *next(training.begin_epoch(range(4, 8))), LR)
-    images, held_out = next(training.meta.batches)
-    training.meta.batches = itertools.repeat((images, held_out))
-
-    sizes = training.meta.context.identity_sizes
-    raw = torch.tensor([0.1 / (1 - 0.9**size) for size in sizes])
-    balanced, extra = (raw / raw.mean())[step.batch.identity], torch.zeros(24, requires_grad=True)
-    network, own = copy.deepcopy(step.network), step.objective.head
-    loss = ((balanced + extra) * own(network(step.images), step.batch)).sum()
-
-    def ahead(module):
-        weights = dict(module.named_parameters())
-        slopes = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
-        return {n: w - 1e-3 * g for (n, w), g in zip(weights.items(), slopes, strict=True)}
-
-    features = functional_call(copy.deepcopy(step.network).eval(), ahead(network), (images,))
-    meta_loss = functional_call(own, ahead(own), (features, held_out)).mean()
-    change = -20 * torch.autograd.grad(meta_loss, extra)[0]
-    assert change.abs().max() > 1e-3
-    expected = (balanced + change).clamp(min=0)
-    torch.testing.assert_close(training.meta(step).weight, expected, rtol=1e-9, atol=1e-11)
-
-
-def test_metacw_never_trains_on_its_meta_images():
-    study = tiny_study({"meta": "metacw", "meta.held_out": 2})
-    data = Assembly(study.cells[0].settings({}), study.data).data
-    assert sorted([*data.train.rows, *data.meta.rows]) == list(TRAIN_IMAGES.rows)
-    assert np.array_equal(data.meta.labels.identity, TRAIN_IMAGES.labels.identity[data.meta.rows])
-    expected = [max(2, size - 2) for size in TRAIN_IMAGES.labels.identity_sizes]
-    assert data.train.labels.identity_sizes.tolist() == expected

@@ -10,8 +10,9 @@ import torch
 from analysis.errors import InputError
 from analysis.protocols.base import unit_rows
 from search_spaces.study import load_study
-from tests.trainers.contract import META_SET, each_component, training_with
+from tests.trainers.contract import each_component, training_with
 from tests.trainers.support import (
+    META_SET,
     PLAIN_BACKBONE,
     TINY_STUDY,
     TRAIN_IMAGES,

@@ -26,7 +26,6 @@ EVERYTHING = {
     "backbone.dropout": 0.2,
 }
 ONE_STEP_PER_EPOCH = {"backbone": PLAIN_BACKBONE, "batch_size": len(TRAIN_IMAGES)}
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def flat(tensors):
@@ -149,7 +148,7 @@ def test_the_loss_falls_and_stays_in_float32(precision, dtype):
     assert_learns(dtype, precision=precision)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize(("precision", "dtype"), PRECISIONS)
 def test_a_gpu_trains_embeds_and_scores(precision, dtype):
     gpu = torch.device("cuda")
@@ -161,7 +160,7 @@ def test_a_gpu_trains_embeds_and_scores(precision, dtype):
     assert math.isfinite(make_training(EVERYTHING, device=gpu).run_epoch()["loss"])
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_nan_loss_stops_training_and_names_its_step(device):
     training, calls = make_training(device=torch.device(device)), []
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from analysis.errors import InputError
+from tests.trainers.arcface_torch import arcface_torch_shapes
 from tests.trainers.support import assert_identical, build, make_context
-from tests.trainers.test_backbones import arcface_torch_shapes
 from trainers.models import describe_model, load_backbone
 from trainers.worker import Worker
 

@@ -10,19 +10,17 @@ import torch
 from torch.func import functional_call
 from torch.nn import functional
 
-from tests.trainers.support import assert_identical, built_in, make_meta_training, through_a_file
+from tests.trainers.support import (
+    assert_identical,
+    built_in,
+    make_meta_training,
+    through_a_file,
+)
 from trainers.meta.look_ahead import LookAhead
 from trainers.meta.variation_classifiers import VariationClassifiers
 from trainers.objective import Adjustment
 
 INNER_LR = 0.05
-
-
-@pytest.fixture
-def float64():
-    torch.set_default_dtype(torch.float64)
-    yield
-    torch.set_default_dtype(torch.float32)
 
 
 def warm_step(trial):
@@ -82,7 +80,7 @@ LOOKING_AHEAD = [
 
 
 @pytest.mark.parametrize("trial", LOOKING_AHEAD, ids=str)
-def test_the_meta_gradient_equals_double_backward_and_finite_differences(float64, trial):
+def test_the_meta_gradient_equals_double_backward_and_finite_differences(in_float64, trial):
     scale = {} if trial["head"] in ("sphereface", "urface_like") else {"head.scale": 8}
     _, step = warm_step({"backbone.dropout": 0.3, **scale, **trial})
     margin, images, loss_of = meta_problem(step)
@@ -101,7 +99,7 @@ def test_the_meta_gradient_equals_double_backward_and_finite_differences(float64
     assert relative_error(ours[chosen], torch.stack(differences)) < 1e-6
 
 
-def test_the_meta_gradient_is_exact_through_residual_blocks(float64):
+def test_the_meta_gradient_is_exact_through_residual_blocks(in_float64):
     training = make_meta_training({"backbone": "iresnet18", "batch_size": 6})
     step = training.forward(0, *next(training.begin_epoch(range(1))), INNER_LR)
     margin, images, loss_of = meta_problem(step)
@@ -111,7 +109,7 @@ def test_the_meta_gradient_is_exact_through_residual_blocks(float64):
     assert relative_error(ours, torch.autograd.grad(loss, margin)[0]) < 1e-9
 
 
-def test_the_neck_alone_looks_ahead_exactly_as_if_the_trunk_were_frozen(float64):
+def test_the_neck_alone_looks_ahead_exactly_as_if_the_trunk_were_frozen(in_float64):
     _, step = warm_step({"backbone.dropout": 0.3})
     margin, images, loss_of = meta_problem(step)
     look = LookAhead(step, margin, INNER_LR, neck_only=True)
@@ -140,7 +138,7 @@ def gradients_by_variation(training, step):
     ("scaling", "clip"),
     [("normalised", "positive"), ("normalised", "symmetric"), ("raw", "symmetric"), ("raw", None)],
 )
-def test_the_margin_follows_the_formula(float64, scaling, clip):
+def test_the_margin_follows_the_formula(in_float64, scaling, clip):
     weights, rate = {"blur": 0.5, "group": 2.0}, {"raw": 30, "normalised": 0.08}[scaling]
     keys = {
         "scaling": scaling,
@@ -174,7 +172,7 @@ def test_the_margin_follows_the_formula(float64, scaling, clip):
 
 
 @pytest.mark.parametrize("head", ["arcface", "adaface"])
-def test_an_angular_head_keeps_its_margin_on_average(float64, head):
+def test_an_angular_head_keeps_its_margin_on_average(in_float64, head):
     training, step = warm_step({"head": head, "meta.lr": 0, "meta.alpha": 0.6})
     sizes = training.meta.context.identity_sizes
     mean = np.mean([0.6 / size**0.25 for size in sizes for _ in range(size)])
@@ -183,7 +181,7 @@ def test_an_angular_head_keeps_its_margin_on_average(float64, head):
     )
 
 
-def test_the_shuffled_control_gives_the_same_residuals_to_other_samples(float64):
+def test_the_shuffled_control_gives_the_same_residuals_to_other_samples(in_float64):
     training, step = warm_step({"head": "cosface", "head.scale": 8})
     training.meta.pools = itertools.repeat(next(training.meta.pools))
     base = class_margins(training, step) - step.objective.head.margin
@@ -194,7 +192,7 @@ def test_the_shuffled_control_gives_the_same_residuals_to_other_samples(float64)
     assert relative_error(shuffled, learned) > 0.3
 
 
-def test_with_no_alpha_and_no_rate_it_is_plain_cosface(float64):
+def test_with_no_alpha_and_no_rate_it_is_plain_cosface(in_float64):
     control = {"name": "mvcom", "alpha": 0, "lr": 0, "base_margin": 0.25}
     trainings = [
         make_meta_training({"head": "cosface", "meta": control}),
@@ -239,10 +237,7 @@ def test_warm_up_has_only_the_class_margin():
     assert any(key.startswith("residual/") for key in training.run_epoch())
 
 
-CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=CUDA)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_gives_nearly_the_same_meta_gradient(device, precision):
     gradients = []
@@ -288,3 +283,12 @@ def test_the_classifiers_learn_what_the_embeddings_show():
     batch = {"a.b": (torch.eye(3)[labels] + 0.1 * torch.randn(30, 3), labels)}
     accuracies = [float(classifiers.learn(batch)["a.b"]) for _ in range(20)]
     assert accuracies[0] == pytest.approx(1 / 3) and accuracies[-1] == 1
+
+
+@pytest.mark.parametrize("head", ["arcface", "cosface", "adaface"])
+def test_mvcom_trains_with_each_base_head_beside_descon_and_a_weighting(head):
+    trial = {"head": head, "pair_loss": "descon", "weighting": "group"}
+    training = make_meta_training(trial | {"meta.variations": ["occluded"]})
+    curves = training.run_epoch()
+    assert np.isfinite(list(curves.values())).all() and curves["residual/occluded/no"] > 0
+    assert all(torch.isfinite(p).all() for p in training.backbone.parameters())

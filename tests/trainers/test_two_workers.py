@@ -2,20 +2,21 @@ import os
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
 
-from tests.trainers import contract, formulas
+from tests.support import ROOT
+from tests.trainers import contract, pair_formulas
 from tests.trainers.support import (
     assert_identical,
+    float64,
     make_batch,
     make_meta_training,
     make_training,
     through_a_file,
 )
-from tests.trainers.two_workers import META_TRIALS, TRIAL, fine_tune, float64, record_epoch
+from tests.trainers.two_workers import META_TRIALS, TRIAL, fine_tune, record_epoch
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def ranks(tmp_path_factory, request):
     processes = [
         subprocess.Popen(
             [sys.executable, "-m", "tests.trainers.two_workers", str(rank), folder, *names],
-            cwd=Path(__file__).parents[2],
+            cwd=ROOT,
             env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
         )
         for rank in range(2)
@@ -71,10 +72,10 @@ def test_negatives_are_mined_across_workers(ranks):
     assert [len(record["shard"]) for record in records] == [12, 12]
     features = torch.cat([record["shard"] for record in records]).detach()
     identity, group = (records[0]["labels"][key] for key in ("identity", "group"))
-    across = formulas.descon(features, make_batch(identity, group), 16, k=3).mean()
+    across = pair_formulas.descon(features, make_batch(identity, group), 16, k=3).mean()
     # A group for each shard keeps every positive, and confines negatives to the anchor's worker.
     apart = make_batch(identity, 2 * group + torch.arange(24) // 12)
-    assert across > formulas.descon(features, apart, 16, k=3).mean() + 1e-3
+    assert across > pair_formulas.descon(features, apart, 16, k=3).mean() + 1e-3
     for record in records:
         assert record["last_losses"]["pair_loss"].item() == pytest.approx(across.item(), rel=1e-12)
 

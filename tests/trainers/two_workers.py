@@ -4,7 +4,6 @@ The names are those of the components to hold to the contract.
 """
 
 import sys
-from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from tests.trainers import contract
 from tests.trainers.support import (
     PLAIN_BACKBONE,
     built_in,
+    float64,
     make_meta_training,
     make_training,
     through_a_file,
@@ -38,15 +38,6 @@ META_TRIALS = [
     {"head": "arcface", "head.scale": 8, "pair_loss": "descon", "weighting": "group"},
     {"head": "cosface", "head.scale": 8, "meta.layers": "neck", "meta.batch_size": 6},
 ]
-
-
-@contextmanager
-def float64():
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 def record_epoch(training):

@@ -16,8 +16,7 @@ from PIL import Image
 from benchmarks import faults
 from benchmarks.packs import pack_drawn_faces
 from benchmarks.processes import end_tree
-from tests.orchestrator.support import SMALL, command, write_study
-from tests.orchestrator.test_tracking import runs_in
+from tests.orchestrator.support import SMALL, command, runs_in, write_study
 
 pytestmark = pytest.mark.slow
 

@@ -12,11 +12,9 @@ import pandas as pd
 import psutil
 import pytest
 
-from analysis.errors import InputError
 from benchmarks.processes import end_tree
-from orchestrator.cluster.capacity import make_request
-from search_spaces.schema import Resources
-from tests.orchestrator.support import ROOT, command, write_study
+from tests.orchestrator.support import command, write_study
+from tests.support import ROOT
 
 # The demo as it is, at a size for a test.
 SMALLER = [
@@ -179,25 +177,3 @@ def test_a_request_that_never_fits_is_refused_with_both_numbers(cluster, tmp_pat
     done = command("sweep", write_study(tmp_path, resources={"gpus": 1}), env=cluster.env)
     assert done.returncode == 2
     assert "1 CPU(s) and 1 GPU, but Ray has 2 CPU(s) and 0 GPU(s)" in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("resources", "expected"),
-    [
-        ({}, (8, 1, True, 4)),
-        ({"gpus": 0.25}, (4, 0.25, False, 16)),
-        ({"gpus": 0.4, "cpus": 1}, (1, 0.4, False, 8)),
-        ({"gpus": 0}, (1, 0, False, 70)),
-        ({"gpus": 0, "workers": 2, "cpus": 20}, (20, 0, True, 2)),
-        ({"launcher": "inline"}, (8, 1, False, 4)),
-    ],
-)
-def test_requests_follow_the_nodes(resources, expected):
-    nodes = [{"CPU": 6}, {"CPU": 32, "GPU": 2}, {"CPU": 32, "GPU": 2}]
-    request = make_request(Resources(**resources), nodes)
-    assert (request.cpus, request.gpus, request.uses_train, request.workers_on(nodes)) == expected
-
-
-def test_a_worker_cannot_span_nodes():
-    with pytest.raises(InputError, match=r"6 CPU.*8 CPU.*2 node"):
-        make_request(Resources(cpus=6), [{"CPU": 4}, {"CPU": 4}])

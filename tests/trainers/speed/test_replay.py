@@ -1,0 +1,119 @@
+"""A step that is recorded and replayed, as a CUDA graph, computes what the plain one does."""
+
+import math
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tests.trainers.contract import COMPONENTS, training_with
+from tests.trainers.speed.support import DESCON, assert_same_training
+from tests.trainers.support import (
+    META_SET,
+    make_training,
+    tiny_study,
+)
+from trainers.assembly import Assembly
+from trainers.speed.replay import Replay
+
+aten = torch.ops.aten
+
+
+class RecordedOperations(TorchDispatchMode):
+    """Does on a CPU what a CUDA graph does: repeats the same kernels on the same memory."""
+
+    # Each makes the host wait for a GPU or copies from it, which a graph cannot record.
+    FORBIDDEN = (
+        *(aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.lift_fresh),
+        *(aten._unique2, aten.equal, aten.is_nonzero, aten.item, aten.bincount),
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.replays = [], 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        assert function.overloadpacket not in self.FORBIDDEN, function
+        if function.overloadpacket in (aten.index, aten.index_put_, aten.index_put):
+            assert all(index is None or index.dtype != torch.bool for index in args[1]), function
+        result = function(*args, **(kwargs or {}))
+        if function.namespace == "aten":
+            self.calls.append((function, args, kwargs or {}, result))
+        return result
+
+    def warm_up(self, work):
+        return work()
+
+    def record(self, work):
+        with self:
+            return work()
+
+    @torch.no_grad()
+    def replay(self):
+        self.replays += 1
+        # Unlike a GPU's, this recording has run its step already.
+        for function, args, kwargs, result in self.calls if self.replays > 1 else ():
+            again = function(*args, **kwargs)
+            for kept, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                if torch.is_tensor(kept) and kept.data_ptr() != new.data_ptr():
+                    kept.copy_(new)
+
+
+REPLAYED = [
+    (kind, name)
+    for kind, name in COMPONENTS
+    if kind in ("adapter", "head", "pair_loss", "weighting", "optimizer") and name != "gac"
+]
+
+
+@pytest.mark.parametrize(("kind", "name"), REPLAYED)
+def test_a_replayed_step_follows_new_batches_rates_and_state(kind, name):
+    ours, plain = (training_with(kind, name, epochs=4) for _ in range(2))
+    ours.replay = Replay(graph := RecordedOperations(), ours.worker)
+    assert_same_training(ours, plain, epochs=4, rtol=1e-4, atol=1e-5)
+    assert graph.replays == 9
+
+
+def test_a_step_that_cannot_be_recorded_runs_as_it_is_with_a_notice():
+    class Unrecordable(RecordedOperations):
+        def record(self, work):
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    ours, plain = make_training(), make_training()
+    ours.replay = Replay(Unrecordable(), ours.worker)
+    assert [ours.run_epoch() for _ in range(2)] == [plain.run_epoch() for _ in range(2)]
+    assert "without a CUDA graph" in ours.worker.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("trial", "replayable"),
+    [
+        (DESCON, True),
+        ({"meta": "mvcom"}, False),
+        ({"adapter": "gac"}, False),
+        ({"backbone": "tests.trainers.support:PlainBackbone"}, False),
+    ],
+)
+def test_only_steps_that_are_known_to_repeat_are_replayed(trial, replayable):
+    study = tiny_study(trial, META_SET)
+    assert Assembly(study.cells[0].settings({}), study.data).is_replayable == replayable
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("kind", "name"), REPLAYED)
+def test_a_gpu_compiles_and_replays_each_component(kind, name):
+    gpu = {"device": torch.device("cuda"), "precision": "fp32"}
+    ours, plain = (training_with(kind, name, compile=each, **gpu) for each in (True, False))
+    assert ours.replay is not None
+    assert_same_training(ours, plain, rtol=0.05, atol=0.02)
+
+
+@pytest.mark.gpu
+def test_a_gpu_goes_on_after_a_step_that_cannot_be_recorded():
+    training = make_training({"backbone.dropout": 0.2}, device=torch.device("cuda"))
+    training.backbone.projection.register_forward_hook(
+        lambda _, __, out: out + 0 * out.sum().item()
+    )
+    assert all(math.isfinite(training.run_epoch()["loss"]) for _ in range(2))
+    assert "without a CUDA graph" in training.worker.notices[0]
