@@ -28,6 +28,14 @@ def name_some(names: Sequence[str], limit: int = 5) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def reason_of(error: BaseException, limit: int = 200) -> str:
+    """The one line of an error's message that names its cause."""
+    lines = str(error).strip().split("\n")
+    # PyTorch wraps a loading process's error, which then ends the message.
+    is_wrapped = lines[0].startswith("Caught ") and "worker process" in lines[0]
+    return without_credentials(lines[-1 if is_wrapped else 0])[:limit]
+
+
 def without_credentials(text: str) -> str:
     """The text without the user name and password of any URI in it, or a secret in its query."""
     secret = r"(?i)([?&;][\w-]*(?:pass|pwd|secret|token|key|sig|credential)[\w-]*=)[^&;\s'\"]+"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from analysis.errors import InputError, name_some, suggest, without_credentials
+from analysis.errors import InputError, name_some, reason_of, suggest, without_credentials
 from analysis.metrics import (
     DEPLOYED,
     GROUP_MEASURES,
@@ -140,7 +140,7 @@ def _fetch_runs(uri: str, name: str | None) -> list["Run"]:
         raise
     # MLflow lets the errors of SQLAlchemy, SQLite and requests through.
     except Exception as error:
-        reason = without_credentials(str(error).partition("\n")[0])[:300]
+        reason = reason_of(error, 300)
         raise InputError(f"Cannot read MLflow at {shown}: {reason}") from error
 
 

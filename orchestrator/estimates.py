@@ -101,7 +101,7 @@ class Estimates:
 
     def _epoch_flops(self, settings: Settings) -> float:
         parts = Assembly(settings, self._study.data)
-        return footprint(parts).flops * len(self._study.data.train) * parts.passes_per_step()
+        return footprint(parts).flops * len(parts.data.train) * parts.passes_per_step()
 
     def _speed(self, settings: Settings) -> float:
         any_kind = [speed for speeds in self._speeds.values() for speed in speeds]

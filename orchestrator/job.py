@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from analysis.errors import without_credentials
+from analysis.errors import reason_of, without_credentials
 from analysis.metrics import METRICS, Measures
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Embeddings
+from analysis.rates import Outcomes, measure
 from analysis.results import VALIDATION
+from analysis.scores import Scores
 from orchestrator.scoring import Scoring
 from orchestrator.store.files import DamagedRecordError, Files
 from orchestrator.store.trial_folder import (
-    MODEL,
     EpochRecord,
     Failure,
     TrialFolder,
@@ -40,7 +41,7 @@ from trainers.embed import DivergedError, block_scorer, embed
 from trainers.identifiers import digest
 from trainers.loop import Training
 from trainers.models import SavedModel, load_backbone
-from trainers.recipe import Recipe, section
+from trainers.recipe import MODEL, Recipe, section
 from trainers.speed.compiler import compile_blocks
 from trainers.weights import read_weights, summarise_weights
 from trainers.worker import Worker
@@ -73,7 +74,7 @@ class _ChangedError(Exception):
 
 
 def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
-    """Every worker of the job calls this. Only the first writes."""
+    """Every worker of the job calls this. Only the first stores weights and scores."""
     registry.allow_plugins_from(workspace.plugin_folder)
     # Where shapes are fixed, the search for the fastest convolutions is paid once.
     torch.backends.cudnn.benchmark = not registry.routes_by_group(job.recipe.settings["adapter"])
@@ -94,7 +95,7 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
 
 
 def as_failure(error: BaseException) -> Failure:
-    message = without_credentials(str(error).strip().partition("\n")[0])[:500]
+    message = reason_of(error, 500)
     if isinstance(error, DivergedError):
         return Failure("diverged", message)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in message:
@@ -117,14 +118,11 @@ class _Run:
         self._backbone: Embedder | None = None
         # Computed for the last point of the curves, and stored once the weights are.
         self._validation: Embeddings | None = None
+        self._validation_scores: tuple[Scores, Outcomes] | None = None
 
     def train(self) -> None:
-        recipe, worker, state = (
-            self._job.recipe,
-            self._worker,
-            self.folder.with_weights(TrialState()),
-        )
-        epochs = list(state.epochs)
+        recipe, worker = self._job.recipe, self._worker
+        epochs = list(self.folder.with_weights(TrialState()).epochs)
         if len(epochs) >= self._job.epoch:
             return
         training = Training(recipe, self._data, worker)
@@ -143,20 +141,28 @@ class _Run:
             while training.epoch < self._job.epoch:
                 started = time.monotonic()
                 curves = training.run_epoch()
-                if worker.is_first:
-                    validation = self._validation_point(is_last=training.epoch == self._job.epoch)
-                    seconds, how = time.monotonic() - started, worker.describe()
-                    notices = list(worker.notices)
-                    epochs.append(
-                        EpochRecord(curves, validation, seconds, time.time(), how, notices)
-                    )
-                    written.result()
-                    written = writer.submit(self._commit, *_weights_of(training), list(epochs))
+                if not worker.is_first:
+                    continue
+                validation, fault = self._try_validation(training.epoch == self._job.epoch)
+                seconds, how = time.monotonic() - started, worker.describe()
+                notices = list(worker.notices)
+                epochs.append(EpochRecord(curves, validation, seconds, time.time(), how, notices))
+                written.result()
+                written = writer.submit(self._commit, *_weights_of(training), list(epochs))
+                if fault is not None:
+                    raise fault
             written.result()
 
     def evaluate(self) -> None:
         job = self._job
-        scoring = Scoring(self._data, self.folder, job.epoch, self._embeddings, self._worker)
+        scoring = Scoring(
+            self._data,
+            self.folder,
+            job.epoch,
+            self._embeddings,
+            self._worker,
+            self._validation_scores,
+        )
         for name in job.evaluations:
             if job.reference is not None:
                 scoring.assess_reference(name)
@@ -171,6 +177,15 @@ class _Run:
         summary = ", ".join(f"{key} {curves[key]:.4g}" for key in curves if "/" not in key)
         self.folder.append_log(f"epoch {len(epochs)} in {epochs[-1].seconds:.1f} s: {summary}")
 
+    def _try_validation(self, is_last: bool) -> tuple[Measures, Exception | None]:
+        """A fault is returned, so that it does not cost the epoch. Diverged weights are no loss."""
+        try:
+            return self._validation_point(is_last), None
+        except DivergedError:
+            raise
+        except Exception as error:
+            return {}, error
+
     def _validation_point(self, is_last: bool) -> Measures:
         if (validation := self._data.evaluation.get(VALIDATION)) is None:
             return {}
@@ -178,9 +193,11 @@ class _Run:
             sample = sample_identities(validation.images, _CURVE_IMAGES)
             validation = replace(validation, images=sample)
         embeddings = self._embed(validation.images)
-        self._validation = embeddings if is_last else None
         labels, scorer = validation.images.labels, block_scorer(self._worker.device)
-        measures = validation.protocol.measure(embeddings, labels, validation.fmr, scorer)
+        scores, outcomes = validation.protocol.scores(embeddings, labels, validation.fmr, scorer)
+        if is_last:
+            self._validation, self._validation_scores = embeddings, (scores, outcomes)
+        measures = measure(scores, validation.fmr, outcomes)
         return {"target_fmr": validation.fmr} | {n: measures[n] for n in METRICS if n in measures}
 
     def _embeddings(self, images: ImageSet) -> Embeddings:

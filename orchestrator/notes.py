@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from analysis.errors import without_credentials
 from analysis.study_notes import CellNotes, DatasetNotes, RunNotes, StudyNotes
 from orchestrator.plan import CellPlan, Plan, Trial
-from orchestrator.store.trial_folder import evidence_name
+from orchestrator.store.trial_folder import evidence_name, trial_path
 from search_spaces.baselines import differences
 from search_spaces.distributions import describe
 from search_spaces.study import Study
@@ -104,7 +104,7 @@ def _evidence(trial: Trial) -> dict[str, dict[str, str]]:
     files: dict[str, dict[str, str]] = {}
     for dataset, postprocess in trial.scored:
         name = evidence_name(trial.goal, trial.scorings[dataset, postprocess])
-        files.setdefault(dataset, {})[postprocess] = f"trials/{trial.recipe.id}/{name}"
+        files.setdefault(dataset, {})[postprocess] = trial_path(trial.recipe.id, name)
     return files
 
 

@@ -12,7 +12,7 @@ from analysis.residuals import mean_residuals
 from orchestrator.notes import study_notes
 from orchestrator.plan import Plan
 from orchestrator.store.files import NOTES, RESULTS, DamagedRecordError, Files
-from orchestrator.store.trial_folder import TrialFolder, evidence_name
+from orchestrator.store.trial_folder import TrialFolder, evidence_name, trial_path
 from orchestrator.tracking.tracker import Tracker
 from trainers.identifiers import digest
 
@@ -71,7 +71,7 @@ def _withdraw(plan: Plan, files: Files, unreadable: Collection[str]) -> None:
     log.warning(f"{len(unreadable)} evidence file(s) are damaged. Run the same command again.")
     for trial in plan.scored_runs():
         for scoring in trial.scorings.values():
-            if f"trials/{trial.recipe.id}/{evidence_name(trial.goal, scoring)}" in unreadable:
+            if trial_path(trial.recipe.id, evidence_name(trial.goal, scoring)) in unreadable:
                 TrialFolder(files, trial.recipe.id).withdraw_measures(trial.goal, scoring)
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 from analysis.metrics import Measures
 from analysis.results import RAW, VALIDATION
 from orchestrator.job import Job
-from orchestrator.store.trial_folder import Failure, TrialState
+from orchestrator.store.trial_folder import LOG, Failure, TrialState, trial_path
 from search_spaces.cell import Cell, Values
 from search_spaces.study import Study
 from trainers.recipe import Recipe
@@ -87,6 +87,12 @@ class Trial:
         """The stage, if this trial must wait for it."""
         needs_stage = self.job and not self.state.epochs
         return self.stage if needs_stage and self.stage and self.stage.job else None
+
+    @property
+    def failure_log(self) -> str:
+        """Where the traceback is: with the stage, if that is what failed."""
+        source = self.stage if self.stage and self.stage.failure else self
+        return trial_path(source.recipe.id, LOG)
 
     def value(self, metric: str, dataset: str = VALIDATION) -> float | None:
         return self.measures.get(dataset, {}).get(metric)

@@ -7,6 +7,7 @@ from orchestrator.plan import CellPlan, Plan
 from orchestrator.store.records import Records
 from trainers.identifiers import digest
 from trainers.recipe import Recipe, hashed_settings
+from trainers.registry import is_plug_in
 
 _INPUTS = {
     "train": "the training data or their split changed",
@@ -50,7 +51,7 @@ class Reasons:
             name = recipe.settings.get(prefix) or prefix.partition(".")[2]
             if old["revisions"].get(prefix) == revision:
                 continue
-            if ":" in name:
+            if is_plug_in(name):
                 yield f"the plug-in {name} was edited"
             else:
                 yield f"this version of fairsweep corrects the results of {name}"

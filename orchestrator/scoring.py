@@ -5,7 +5,9 @@ from functools import cached_property, partial
 
 from analysis.postprocess.cohort import Cohort
 from analysis.protocols.base import Embeddings, Fit, unit_rows
+from analysis.rates import Outcomes, measure
 from analysis.results import RAW, VALIDATION
+from analysis.scores import Scores
 from orchestrator.store.trial_folder import TrialFolder
 from trainers.data.image_set import ImageSet
 from trainers.data.study_data import StudyData
@@ -21,7 +23,10 @@ class Scoring:
         epoch: int,
         embeddings_of: Callable[[ImageSet], Embeddings],
         worker: Worker,
+        validation_scores: tuple[Scores, Outcomes] | None,
     ) -> None:
+        """`validation_scores` are the raw ones, if training has just computed them."""
+        self._validation_scores = validation_scores
         self._data, self._folder, self._epoch = data, folder, epoch
         self._embeddings_of, self._scorer = embeddings_of, block_scorer(worker.device)
         stored = folder.state().measures.items()
@@ -30,8 +35,8 @@ class Scoring:
     def measure_rung(self, name: str) -> None:
         """Early stopping only ranks trials, so it needs no intervals and no post-processing."""
         scored = self._data.evaluation[name]
-        embeddings, labels = self._embeddings_of(scored.images), scored.images.labels
-        measures = scored.protocol.measure(embeddings, labels, scored.fmr, self._scorer)
+        scores, outcomes = self._scores(name, self._embeddings_of(scored.images), None, None)
+        measures = measure(scores, scored.fmr, outcomes)
         self._folder.write_measures(self._epoch, self._data.scorings[name][RAW], name, measures)
 
     def assess(self, name: str) -> None:
@@ -53,13 +58,25 @@ class Scoring:
     def _assess(
         self, name: str, scoring: str, embeddings: Embeddings, fit: Fit | None, fixed: float | None
     ) -> None:
+        # SciPy is slow to import, and only a job that ends a trial needs it.
+        from analysis.assessment import assess
+
         scored = self._data.evaluation[name]
-        found = scored.protocol.assess(
-            embeddings, scored.images.labels, scored.fmr, self._scorer, fit, fixed
-        )
+        scores, outcomes = self._scores(name, embeddings, fit, fixed)
+        found = assess(scores, scored.fmr, outcomes, scored.images.labels.identified)
         self._done[scoring] = found.result_columns()
         self._folder.write_evidence(self._epoch, scoring, found.to_bytes())
         self._folder.write_measures(self._epoch, scoring, name, self._done[scoring])
+
+    def _scores(
+        self, name: str, embeddings: Embeddings, fit: Fit | None, fixed: float | None
+    ) -> tuple[Scores, Outcomes]:
+        if name == VALIDATION and fit is None and self._validation_scores is not None:
+            return self._validation_scores
+        scored = self._data.evaluation[name]
+        return scored.protocol.scores(
+            embeddings, scored.images.labels, scored.fmr, self._scorer, fit, fixed
+        )
 
     def _fit(self, name: str, label: str) -> Fit | None:
         if label == RAW:

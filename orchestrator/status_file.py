@@ -29,7 +29,7 @@ def write_status(plan: Plan, running: Container[str], files: Files) -> None:
             if t.recipe.id in running
         ],
         "failures": [
-            {"name": t.name, "trial": t.recipe.id, "cause": f.cause, "message": f.message}
+            {"name": t.name, "log": t.failure_log, "cause": f.cause, "message": f.message}
             for t in runs
             if (f := t.failure)
         ],

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -10,9 +11,18 @@ import yaml
 
 import fairsweep
 from analysis.errors import InputError
+from orchestrator.commands.plan import summarise
 from search_spaces.study import load_study
-from tests.orchestrator.support import SMALL, command, run_schedule, write_study
+from tests.orchestrator.support import (
+    SMALL,
+    command,
+    new_schedule,
+    run_schedule,
+    small_study,
+    write_study,
+)
 from tests.support import ROOT
+from trainers.models import describe_model
 
 
 def test_a_study_is_checked_and_names_its_cells(tmp_path):
@@ -81,3 +91,36 @@ def test_a_plug_in_meta_learner_sees_its_meta_set_and_weights_samples(tmp_path):
     assert curves["held_out_loss"] > 0
     with pytest.raises(InputError, match="optimizer takes no plug-in"):
         load_study(tmp_path / "study.yaml", ["optimizer=my_meta:Double"])
+
+
+MY_NETS = """
+import fairsweep, torch
+
+class Computing(fairsweep.Backbone):
+    def __init__(self, settings, context):
+        super().__init__(settings, context)
+        self.mean, self.rate = torch.tensor([0.5]), torch.linspace(1, 2, 3)[1].item()
+        self.layer = torch.nn.Linear(3 * context.image_size**2, settings.embedding_size)
+
+    def trunk(self, images):
+        return self.rate * (images - self.mean)
+
+    def neck(self, feature_map):
+        return self.layer(feature_map.flatten(1))
+
+class Misshapen(Computing):
+    def neck(self, feature_map):
+        return self.layer(feature_map)
+"""
+
+
+def test_a_plug_in_backbone_may_compute_as_it_is_built_and_a_broken_one_fails_alone(tmp_path):
+    (tmp_path / "my_nets.py").write_text(MY_NETS)
+    variants = {name: {"backbone": f"my_nets:{name}"} for name in ("Computing", "Misshapen")}
+    schedule = new_schedule(study := small_study(tmp_path, variants=variants))
+    assert summarise(schedule.plan(), schedule.records)["hours_left"] > 0
+    good, bad = run_schedule(study)[0].trials()
+    assert good.status == "finished" and "shapes cannot be multiplied" in bad.failure.message
+    model = Path(study.output, "trials", good.recipe.id, "model.pt")
+    assert describe_model(model, plugins=tmp_path).backbone == "my_nets:Computing"
+    assert small_study(tmp_path, "backbone=my_nets:Computing", f"weights={model}").cells

@@ -15,7 +15,6 @@ from trainers.data.imbalance import training_data
 from trainers.data.split import hold_out
 from trainers.data.study_data import StudyData
 from trainers.data.variations import GROUP, MAX_CLASSES, POSE
-from trainers.identifiers import digest
 from trainers.recipe import Recipe, section, stage_settings
 from trainers.weights import mismatch, summarise_weights
 
@@ -57,7 +56,7 @@ def make_recipe(settings: Mapping[str, Any], seed: int, data: StudyData) -> Reci
     if parts and (variations := parts.variations("meta")):
         inputs["meta"] = seen.meta_fingerprint(tuple(variations))
     if parts and (variations := parts.variations("adapter")):
-        inputs["labels"] = digest(seen.label_fingerprints(tuple(variations)))
+        inputs["labels"] = seen.labels_fingerprint(tuple(variations))
     if settings["weights"]:
         inputs["weights"] = summarise_weights(Path(settings["weights"]))[0]
     stage = None
@@ -115,7 +114,7 @@ class Assembly:
         """Whether every step runs the same operations. Of a plug-in that cannot be known."""
         if "meta" in self._classes or registry.routes_by_group(self.settings["adapter"]):
             return False
-        return not any(":" in name for _, name in named_components(self.settings).values())
+        return not any(registry.is_plug_in(n) for _, n in named_components(self.settings).values())
 
     def passes_per_step(self) -> float:
         """The cost of a step in forward passes, of which a plain step takes three."""
@@ -213,8 +212,7 @@ class Assembly:
         except InputError as error:
             yield f"weights: {error}"
             return
-        # Only shapes are compared, so no memory is needed.
-        with torch.device("meta"):
+        with registry.device_for_shapes(self.settings["backbone"]):
             expected = self.build("backbone").state_dict()
         if reason := mismatch(shapes, expected):
             backbone = f"{self.settings['backbone']} at {self.context.image_size} pixels"

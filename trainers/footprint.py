@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from trainers import registry
 from trainers.assembly import Assembly
 from trainers.recipe import section
 
@@ -25,19 +26,24 @@ def footprint(parts: Assembly) -> Footprint:
     settings = parts.settings
     key = repr((settings["backbone"], section(settings, "backbone"), settings["image_size"]))
     if key not in _known:
-        _known[key] = _measure(parts)
+        try:
+            _known[key] = _measure(parts)
+        except Exception:
+            if not registry.is_plug_in(settings["backbone"]):
+                raise
+            # Its trial will fail and say why. An estimate must not end the sweep before that.
+            return Footprint(1, 0)
     return _known[key]
 
 
 @torch.no_grad()
 def _measure(parts: Assembly) -> Footprint:
-    # Initialising a large network takes longer than running it once, and no value matters here.
-    with torch.device("meta"):
-        backbone = parts.build("backbone")
-    backbone = backbone.to_empty(device="cpu").eval()
-    tensors = list(backbone.state_dict().values())
-    for tensor in tensors:
-        tensor.zero_()
+    with (device := registry.device_for_shapes(parts.settings["backbone"])):
+        backbone = parts.build("backbone").eval()
+    if device.type == "meta":
+        # Initialising a large network takes longer than running it once, and no value matters.
+        for tensor in backbone.to_empty(device="cpu").state_dict().values():
+            tensor.zero_()
     products = []
 
     def count(layer: nn.Conv2d | nn.Linear, inputs: object, output: Tensor) -> None:
@@ -47,5 +53,5 @@ def _measure(parts: Assembly) -> Footprint:
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layer.register_forward_hook(count)
     backbone(torch.zeros(1, 3, parts.context.image_size, parts.context.image_size))
-    weights = sum(tensor.numel() for tensor in tensors)
+    weights = sum(tensor.numel() for tensor in backbone.state_dict().values())
     return Footprint(max(1, 2 * sum(products)), _BYTES_PER_WEIGHT * weights)

@@ -16,12 +16,11 @@ from trainers.adapters.base import GROUP_NAMES
 from trainers.backbones.base import Embedder, in_channels_last
 from trainers.backbones.iresnet import IResNet
 from trainers.component import Context
-from trainers.recipe import section
+from trainers.recipe import MODEL, RECIPE, section
 from trainers.weights import mismatch, read_weights, summarise_weights
 from trainers.worker import Worker
 
 BATCH_SIZE = 64
-_MODEL, _RECIPE = "model.pt", "recipe.json"
 # Weights fix the image size only up to the network's stride. These are tried in turn.
 _USUAL_SIZES = (112, *range(16, 257, 16), *range(8, 257, 16))
 
@@ -65,8 +64,8 @@ def describe_model(
     weights = _weights_file(path)
     fingerprint, shapes = summarise_weights(weights)
     unknown = SavedModel(weights, fingerprint, "", 0, {}, plugins)
-    recipe = weights.with_name(_RECIPE)
-    if weights.name == _MODEL and recipe.is_file():
+    recipe = weights.with_name(RECIPE)
+    if weights.name == MODEL and recipe.is_file():
         model = _from_recipe(unknown, recipe, adapted=GROUP_NAMES in shapes)
         sizes: tuple[int, ...] = (model.image_size,)
     elif GROUP_NAMES in shapes:
@@ -95,11 +94,11 @@ def load_backbone(model: SavedModel, worker: Worker, batch_size: int = BATCH_SIZ
 def _weights_file(path: Path) -> Path:
     if not path.is_dir():
         return path
-    if (path / _MODEL).is_file():
-        return path / _MODEL
-    if (path / _RECIPE).is_file():
+    if (path / MODEL).is_file():
+        return path / MODEL
+    if (path / RECIPE).is_file():
         raise InputError(
-            f"{path} has no {_MODEL}: that trial failed, was stopped or is still running"
+            f"{path} has no {MODEL}: that trial failed, was stopped or is still running"
         )
     if (path / "trials").is_dir():
         raise InputError(
@@ -108,7 +107,7 @@ def _weights_file(path: Path) -> Path:
         )
     others = name_some(sorted(file.name for file in path.glob("*.pt*")))
     raise InputError(
-        f"{path} has no {_MODEL}" + (f". Name one of its files: {others}" if others else "")
+        f"{path} has no {MODEL}" + (f". Name one of its files: {others}" if others else "")
     )
 
 
@@ -127,7 +126,7 @@ def _from_recipe(model: SavedModel, recipe: Path, adapted: bool) -> SavedModel:
     for kind, plugin in (("backbone", name), ("adapter", model.adapter or "")):
         # Importing runs code, so a downloaded trial must not choose what is imported.
         package = plugin.partition(":")[0].partition(".")[0]
-        if ":" in plugin and not (
+        if registry.is_plug_in(plugin) and not (
             model.plugins and PathFinder.find_spec(package, [str(model.plugins)])
         ):
             raise InputError(
@@ -162,8 +161,7 @@ def _built_in() -> dict[str, Any]:
 
 
 def _expected(model: SavedModel) -> dict[str, torch.Tensor]:
-    # Only names and shapes are compared, so no memory is needed.
-    with torch.device("meta"):
+    with registry.device_for_shapes(model.backbone, model.adapter):
         return _build(model, BATCH_SIZE).saved_weights()
 
 

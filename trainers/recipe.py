@@ -7,6 +7,8 @@ from typing import Any
 
 from trainers.identifiers import digest
 
+# What the folder of a trained recipe calls its weights, and the recipe itself.
+MODEL, RECIPE = "model.pt", "recipe.json"
 # What a `pretrain` stage takes from its trial. It may set a batch size of its own.
 INHERITED = ("backbone", "image_size", "batch_size", "imbalance")
 

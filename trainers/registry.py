@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from analysis.errors import InputError, suggest
 from trainers.adapters.base import Adapter
 from trainers.adapters.debface import DebFace
@@ -93,14 +95,26 @@ def allow_plugins_from(folder: Path) -> None:
         _loaded_sources.clear()
 
 
+def is_plug_in(name: str | None) -> bool:
+    return name is not None and ":" in name
+
+
+def device_for_shapes(*names: str | None) -> torch.device:
+    """Where to build components of which only shapes are wanted.
+
+    The meta device takes neither memory nor time, but a plug-in may compute as it is built.
+    """
+    return torch.device("cpu" if any(map(is_plug_in, names)) else "meta")
+
+
 def canonical_name(name: str) -> str:
     """Built-in names ignore case, since papers write ArcFace and IResNet50."""
-    return name if ":" in name else name.lower().replace("-", "_")
+    return name if is_plug_in(name) else name.lower().replace("-", "_")
 
 
 def find(kind: str, name: str) -> Any:
     """A subclass of the kind's base class."""
-    if ":" in name:
+    if is_plug_in(name):
         return _import_plugin(kind, name)
     built_in = {component.name: component for component in KINDS[kind].built_in}
     if name not in built_in:

@@ -1,4 +1,4 @@
-"""A training step as adapters and meta-learners see it, and what they may change in it."""
+"""A training step as adapters and meta-learners see it."""
 
 from dataclasses import dataclass
 

@@ -36,6 +36,9 @@ class Worker:
     notices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        if self.device.type == "cuda":
+            # Left to itself, cuDNN runs float32 convolutions in TF32 where the card has it.
+            torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32
         if self.precision == "auto" and self.dtype == torch.float16:
             self.notify("This GPU has no bfloat16, so training uses float16 with loss scaling.")
 

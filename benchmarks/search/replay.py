@@ -26,7 +26,8 @@ from orchestrator.schedule import Schedule
 from orchestrator.search import propose
 from orchestrator.store.files import Files
 from orchestrator.store.records import Proposal, Records
-from orchestrator.store.trial_folder import MODEL, EpochRecord, checkpoint_name
+from orchestrator.store.trial_folder import EpochRecord, checkpoint_name
+from trainers.recipe import MODEL
 
 STUDY = yaml.safe_load(POOL.read_text())
 EPOCHS = STUDY["trial"]["epochs"]

@@ -17,7 +17,7 @@ from typing import Any
 import ray
 from ray._private import ray_constants, worker
 
-from analysis.errors import InputError
+from analysis.errors import InputError, reason_of
 from orchestrator.ports import free_port
 
 # Ray's token loader keeps the first token that it sees, so one serves the whole process.
@@ -82,7 +82,7 @@ def _join(stack: ExitStack) -> None:
     try:
         _initialise(stack, address=address, runtime_env={"env_vars": variables})
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = reason_of(error, 500)
         raise InputError(f"cannot join the Ray cluster at {address}: {reason}") from error
 
 

@@ -16,6 +16,7 @@ from orchestrator.cluster.capacity import Request
 from orchestrator.store.files import Files
 from search_spaces.data_checks import named_sets
 from search_spaces.study import Study
+from trainers import registry
 from trainers.assembly import named_components
 from trainers.recipe import stage_settings
 
@@ -66,7 +67,7 @@ def _needs(study: Study) -> tuple[list[Path], list[str]]:
     trials += filter(None, map(stage_settings, list(trials)))
     paths += {Path(settings["weights"]) for settings in trials if settings["weights"]}
     names = {name for settings in trials for _, name in named_components(settings).values()}
-    return paths, sorted({name.partition(":")[0] for name in names if ":" in name})
+    return paths, sorted({name.partition(":")[0] for name in names if registry.is_plug_in(name)})
 
 
 def _wait_for(answer: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import ray
@@ -69,6 +70,8 @@ def _run_on_worker(config: dict[str, Any]) -> None:
         distributed.init_process_group(
             "nccl" if request.gpus else "gloo",
             init_method=config["rendezvous"],
+            # As on a cluster. The others wait while the first worker scores validation.
+            timeout=timedelta(seconds=TorchConfig.timeout_s),
             rank=worker.rank,
             world_size=worker.count,
         )

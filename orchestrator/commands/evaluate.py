@@ -74,7 +74,7 @@ def _worker() -> Worker:
         return Worker()
     # In float32, so that the figures do not depend on which half precision a GPU has.
     loaders = min(_MOST_LOADERS, os.cpu_count() or 1)
-    return Worker(torch.device("cuda"), loaders=loaders, precision="fp32")
+    return Worker(torch.device("cuda"), loaders=loaders, precision="fp32", compile=False)
 
 
 def _embed(model: SavedModel, images: ImageSet, worker: Worker, batch: int) -> NDArray[np.float32]:

@@ -47,5 +47,5 @@ def run(output: str) -> None:
     if failures := status["failures"]:
         console.print(f"\n{len(failures)} failed:")
     for failure in failures[:_FAILURES_SHOWN]:
-        console.print(f"  {failure['name']}: {failure['message']} (trials/{failure['trial']})")
+        console.print(f"  {failure['name']}: {failure['message']} ({failure['log']})")
     print_front([study_front(pd.DataFrame(**status["results"]), status["objectives"])])

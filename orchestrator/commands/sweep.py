@@ -46,8 +46,7 @@ def _print_failures(outcome: Outcome) -> None:
     if failed:
         console.print(f"\n{len(failed)} trial(s) failed. `--retry-failed` starts them again.")
     for trial, failure in failed[:_FAILURES_SHOWN]:
-        source = trial.stage if trial.stage and trial.stage.failure else trial
-        console.print(f"  {trial.name}: {failure.message} (trials/{source.recipe.id}/log.txt)")
+        console.print(f"  {trial.name}: {failure.message} ({trial.failure_log})")
 
 
 def _print_paths(outcome: Outcome) -> None:

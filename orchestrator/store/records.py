@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.store.files import DamagedRecordError, Files
-from orchestrator.store.trial_folder import Failure, TrialFolder, TrialState
-from trainers.recipe import Recipe
+from orchestrator.store.trial_folder import TRIALS, Failure, TrialFolder, TrialState
+from trainers.recipe import RECIPE, Recipe
 
 log = logging.getLogger("fairsweep")
 _NOTHING = TrialState()
@@ -37,7 +37,7 @@ class Records:
                 except DamagedRecordError as error:
                     log.warning(f"{error}, so the search proposes another trial in its place.")
         sizes: dict[str, dict[str, int]] = defaultdict(dict)
-        for path, size in files.sizes("trials").items():
+        for path, size in files.sizes(TRIALS).items():
             trial, _, name = path.partition("/")
             sizes[trial][name] = size
         self._states = {trial: self.folder(trial).state(sizes[trial]) for trial in sizes}
@@ -70,7 +70,7 @@ class Records:
     def start(self, recipe: Recipe, name: str, promoted_to: int) -> None:
         """Record a job before it is handed out, so that no later ranking can take it back."""
         folder, state = self.folder(recipe.id), self[recipe.id]
-        if "recipe.json" not in state.files:
+        if RECIPE not in state.files:
             folder.write_recipe(recipe, name)
         if state.epochs and promoted_to > max(state.promoted_to, len(state.epochs)):
             folder.write_promotion(promoted_to)

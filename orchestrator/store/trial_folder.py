@@ -10,9 +10,9 @@ from typing import Any, Literal
 from analysis.drafts import DRAFT_SUFFIX
 from analysis.metrics import Measures
 from orchestrator.store.files import DamagedRecordError, Files, commit_of
-from trainers.recipe import Recipe
+from trainers.recipe import MODEL, RECIPE, Recipe
 
-MODEL = "model.pt"
+TRIALS, LOG = "trials", "log.txt"
 Cause = Literal[
     "diverged", "out_of_memory", "error", "lost", "damaged", "storage", "disk_full", "changed"
 ]
@@ -42,7 +42,7 @@ class Failure:
     # Which run of `fairsweep sweep` met it, and with what `resources`.
     invocation: str = ""
     resources: str = ""
-    # How far the trial had come, and the ids of the sets that it had yet to be scored on.
+    # How far the trial had come, and the ids of the scorings that it still lacked.
     epochs: int = 0
     measured: int = 0
     lacking: Sequence[str] = ()
@@ -62,6 +62,11 @@ class TrialState:
     files: Mapping[str, int] = field(default_factory=dict)
 
 
+def trial_path(trial: str, *names: str) -> str:
+    """Within the output folder."""
+    return "/".join([TRIALS, trial, *names])
+
+
 def checkpoint_name(epoch: int) -> str:
     return f"checkpoint-{epoch:04d}.pt"
 
@@ -76,10 +81,7 @@ def evidence_name(epoch: int, scoring: str) -> str:
 
 class TrialFolder:
     def __init__(self, files: Files, trial: str) -> None:
-        self._files, self._folder = files, f"trials/{trial}"
-
-    def describe(self, name: str) -> str:
-        return self._files.describe(self._path(name))
+        self._files, self._folder = files, trial_path(trial)
 
     def state(self, files: Mapping[str, int] | None = None) -> TrialState:
         """`files` are the folder's, with their sizes, if the caller has listed them already."""
@@ -89,7 +91,7 @@ class TrialFolder:
         failures = filter(None, (self._read(n) for n in records if n.startswith("failures/")))
         promotions = (n[len(_PROMOTION) : -5] for n in records if n.startswith(_PROMOTION))
         state = TrialState(
-            measures={(entry["epoch"], entry["set"]): entry["measures"] for entry in metrics},
+            measures={(entry["epoch"], entry["scoring"]): entry["measures"] for entry in metrics},
             failures=sorted((Failure(**entry) for entry in failures), key=lambda entry: entry.time),
             promoted_to=max((int(epoch) for epoch in promotions if epoch.isdecimal()), default=0),
         )
@@ -111,11 +113,11 @@ class TrialFolder:
         return replace(state, epochs=(), has_model=False, files=files)
 
     def recipe(self) -> dict[str, Any] | None:
-        return self._read("recipe.json")
+        return self._read(RECIPE)
 
     def write_recipe(self, recipe: Recipe, name: str) -> None:
         notes = {"stage": recipe.stage and recipe.stage.id, "name": name, "time": time.time()}
-        self._files.write_record(self._path("recipe.json"), asdict(recipe) | notes)
+        self._files.write_record(self._path(RECIPE), asdict(recipe) | notes)
 
     def write_promotion(self, epoch: int) -> None:
         self._files.write_record(self._path(f"{_PROMOTION}{epoch:04d}.json"), {"epoch": epoch})
@@ -132,9 +134,9 @@ class TrialFolder:
     def write_embeddings(self, name: str, data: bytes) -> None:
         self._files.write_blob(self._path(name), data, {})
 
-    def write_measures(self, epoch: int, set_id: str, dataset: str, measures: Measures) -> None:
-        record = {"epoch": epoch, "set": set_id, "dataset": dataset, "measures": measures}
-        self._files.write_record(self._path(f"metrics/{epoch:04d}-{set_id}.json"), record)
+    def write_measures(self, epoch: int, scoring: str, dataset: str, measures: Measures) -> None:
+        record = {"epoch": epoch, "scoring": scoring, "dataset": dataset, "measures": measures}
+        self._files.write_record(self._path(f"metrics/{epoch:04d}-{scoring}.json"), record)
 
     def write_evidence(self, epoch: int, scoring: str, data: bytes) -> None:
         """The archive has checksums of its own, and the measures that follow commit it."""
@@ -149,7 +151,7 @@ class TrialFolder:
 
     def append_log(self, text: str) -> None:
         # Rewritten whole, because object stores cannot append.
-        path = self._path("log.txt")
+        path = self._path(LOG)
         earlier = self._files.read(path) if self._files.exists(path) else b""
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n"
         self._files.write(path, earlier + line.encode(errors="backslashreplace"))

@@ -36,7 +36,7 @@ _STATUSES = {"finished": "FINISHED", "failed": "FAILED"}
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     """One epoch of a run's curves."""
 
     time: float
@@ -52,7 +52,7 @@ class RunView:
     params: Mapping[str, str] = field(default_factory=dict)
     # None stands for undefined, and hides a value that was logged before.
     metrics: Mapping[str, float | None] = field(default_factory=dict)
-    points: Sequence[Point] = ()
+    points: Sequence[CurvePoint] = ()
     started: float | None = None
 
 
@@ -197,7 +197,7 @@ def _metrics(study: Study, scored: Mapping[tuple[str, str], Measures]) -> dict[s
     }
 
 
-def _point(study: Study, epoch: EpochRecord) -> Point:
+def _point(study: Study, epoch: EpochRecord) -> CurvePoint:
     # The objectives go first: MLflow's compare view opens on the first metric that was logged.
     names = dict.fromkeys([study.select, *study.objectives, "tmr", "fpd"])
     fmr = epoch.validation.get("target_fmr") or 0
@@ -209,7 +209,7 @@ def _point(study: Study, epoch: EpochRecord) -> Point:
     curves = {**epoch.curves, "seconds": epoch.seconds}
     for key, value in curves.items():
         values["/".join(["train", *map(key_part, key.split("/"))])] = value
-    return Point(epoch.time, values)
+    return CurvePoint(epoch.time, values)
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

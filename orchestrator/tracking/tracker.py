@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from analysis.errors import InputError, without_credentials
+from analysis.errors import InputError, reason_of, without_credentials
 from analysis.mlflow_runs import open_client
 from orchestrator.plan import Plan
 from orchestrator.store.files import Files
@@ -116,7 +116,7 @@ class Tracker:
 
     def _report(self, error: Exception) -> None:
         if not self._failing:
-            reason = without_credentials(str(error)).partition("\n")[0][:200]
+            reason = reason_of(error)
             message = f"Cannot write to MLflow at {self.uri}: {reason}. No result is lost by this."
             log.warning(without_credentials(message))
         self._failing = True

@@ -21,15 +21,10 @@ from orchestrator.progress import Progress
 from orchestrator.schedule import Schedule
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
-from orchestrator.store.trial_folder import (
-    MODEL,
-    EpochRecord,
-    Failure,
-    TrialFolder,
-    checkpoint_name,
-)
+from orchestrator.store.trial_folder import EpochRecord, Failure, TrialFolder, checkpoint_name
 from search_spaces.study import load_study
 from tests.support import run_without
+from trainers.recipe import MODEL
 from trainers.worker import Worker
 
 SMALL = {

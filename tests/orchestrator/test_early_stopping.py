@@ -11,7 +11,7 @@ from analysis.mlflow_runs import read_results
 from orchestrator import ranking, search
 from orchestrator.dispatch import Dispatcher
 from orchestrator.progress import Progress
-from orchestrator.store.trial_folder import MODEL, Failure
+from orchestrator.store.trial_folder import Failure
 from tests.orchestrator.support import (
     NoTracker,
     by_formula,
@@ -21,6 +21,7 @@ from tests.orchestrator.support import (
     runs_in,
     small_study,
 )
+from trainers.recipe import MODEL
 
 RATES = [round(0.01 * step, 2) for step in range(1, 19)]
 HALVING = {

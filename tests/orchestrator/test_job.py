@@ -7,7 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from tests.orchestrator.support import new_schedule, run_schedule, small_study, train
+from analysis.errors import InputError
+from analysis.protocols.base import Protocol
+from orchestrator.job import as_failure
+from tests.orchestrator.support import (
+    NoTracker,
+    new_schedule,
+    run_schedule,
+    small_study,
+    train,
+    work_through,
+)
+from tests.trainers.data.support import face_names, opened, write, write_faces
+from trainers.data.pixels import Pixels
+from trainers.loop import Training
+from trainers.worker import Worker
 
 
 def folder_of(study, job):
@@ -69,3 +83,34 @@ def test_divergence_names_the_step_and_spares_the_other_trials(tmp_path):
     assert bad.failure.cause == "diverged" and "at step 2" in bad.failure.message
     assert "Traceback" in (folder_of(study, jobs[0]) / "log.txt").read_text()
     assert good.status == "finished"
+
+
+def test_validation_is_scored_once_and_its_last_point_is_the_result(tmp_path, monkeypatch):
+    study, sizes, scores = small_study(tmp_path, "epochs=1"), [], Protocol.scores
+    monkeypatch.setattr(Protocol, "scores", lambda *a: sizes.append(len(a[1])) or scores(*a))
+    (trial,) = run_schedule(study)[0].trials()
+    assert sizes == [len(scored.images) for scored in study.data.evaluation.values()]
+    assert trial.state.epochs[-1].validation["tmr"] == trial.value("tmr")
+
+
+def test_a_fault_in_validation_costs_no_training(tmp_path, monkeypatch):
+    study = small_study(tmp_path, "epochs=1")
+    with monkeypatch.context() as patch:
+        patch.setattr(Protocol, "scores", lambda *_: np.empty(1 << 50))
+        (trial,) = run_schedule(study)[0].trials()
+    assert trial.failure.cause == "out_of_memory" and trial.state.has_model
+    monkeypatch.delattr(Training, "run_epoch")
+    schedule = new_schedule(study, retry_failed=True)
+    work_through(schedule, NoTracker())
+    assert next(schedule.plan().trials()).status == "finished"
+
+
+@pytest.mark.filterwarnings("ignore:This (process|DataLoader)")
+@pytest.mark.parametrize("loaders", [0, 1])
+def test_a_changed_image_is_named_as_a_fault_of_storage(tmp_path, loaders):
+    images = opened(write_faces(tmp_path, face_names()))
+    write(tmp_path / "B/b1/0.png", b"cut")
+    with pytest.raises(InputError) as caught:
+        list(Pixels(images, 8, Worker(loaders=loaders), reread=False).stream([np.arange(12)]))
+    failure = as_failure(caught.value)
+    assert failure.cause == "storage" and "B/b1/0.png" in failure.message

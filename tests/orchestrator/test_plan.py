@@ -114,3 +114,10 @@ def test_plan_says_why_it_trains_again(tmp_path, search):
     assert reasons(study(margin=0.2)) == ["the plug-in reasoned:Mine was edited"]
     (tmp_path / "reasoned.py").unlink()
     sys.path.remove(str(tmp_path))
+
+
+def test_a_smaller_cut_of_the_data_is_foreseen_to_take_less_time(tmp_path):
+    whole, cut = (small_study(tmp_path, *more) for more in ([], ["imbalance.identities=12"]))
+    images = [len(Assembly(s.cells[0].settings({}), s.data).data.train) for s in (whole, cut)]
+    hours = [summary_of(study)["hours_left"] for study in (whole, cut)]
+    assert images[1] < images[0] and hours[1] / hours[0] == pytest.approx(images[1] / images[0])

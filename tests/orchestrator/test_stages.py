@@ -74,6 +74,9 @@ def test_a_failed_stage_fails_its_trials_and_names_itself(tmp_path):
     plan, jobs = run_schedule(staged(tmp_path), by_formula(lambda *_: Failure("diverged", "nan")))
     assert len(jobs) == 3 and len(plan.cells["MvCoM"].search) == 1 and not plan.runs_left()
     assert {trial.failure.message for trial in plan.trials()} == {"in pre-training, nan"}
+    assert {trial.failure_log for trial in plan.trials()} == {
+        f"trials/{job.recipe.id}/log.txt" for job in jobs
+    }
 
 
 def test_a_stage_can_be_switched_on_and_off_from_the_command_line(tmp_path):

@@ -5,13 +5,14 @@ import time
 import pytest
 
 from orchestrator.store.files import Files
-from orchestrator.store.trial_folder import MODEL, EpochRecord, TrialFolder
+from orchestrator.store.trial_folder import EpochRecord, TrialFolder
 from tests.orchestrator.support import (
     by_formula,
     new_schedule,
     run_schedule,
     small_study,
 )
+from trainers.recipe import MODEL
 
 
 class Clock:

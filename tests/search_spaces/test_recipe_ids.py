@@ -55,3 +55,8 @@ def test_ids_follow_a_plugins_source(load, tmp_path):
         return first_id(load("trial: {head: my_module:MyHead}"))
 
     assert id_with(0.1) == id_with(0.1) != id_with(0.25)
+
+
+def test_a_meta_set_changes_no_id_of_an_adapter_that_never_reads_it(load):
+    text = "trial: {adapter: debface}"
+    assert first_id(load(text)) == first_id(load(text, "data.meta=synthetic"))

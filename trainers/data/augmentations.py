@@ -7,9 +7,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from trainers.component import Component, Context
+from trainers.data.alignment import SIDE
+from trainers.data.test_sets.occluded import SQUARE_SIDES
 
-# The sizes below are in pixels at this image size, and are scaled to the run's.
-_REFERENCE_SIZE = 112
+# Lengths below are in pixels of an aligned crop, and are scaled to the run's image size.
 
 
 class Augmentation(Component, nn.Module):
@@ -72,7 +73,7 @@ class Blur(Augmentation):
     def __init__(self, settings: Augmentation.Settings, context: Context) -> None:
         super().__init__(settings, context)
         pixels = torch.arange(context.image_size)
-        distance = (pixels[:, None] - pixels) * (_REFERENCE_SIZE / context.image_size)
+        distance = (pixels[:, None] - pixels) * (SIDE / context.image_size)
         # The deviation that OpenCV derives from a kernel's size.
         sigmas = [0.3 * ((kernel - 1) / 2 - 1) + 0.8 for kernel in self.kernel_sizes]
         blurs = [(-0.5 * (distance / sigma) ** 2).softmax(1) for sigma in sigmas]
@@ -89,14 +90,13 @@ class Occlusion(Augmentation):
     """A black square of 5, 11, 17, 23 or 29 pixels in 112, as in MvCoM."""
 
     name = "occlusion"
-    block_sizes = (5, 11, 17, 23, 29)
-    level_names = ("none", *map(str, block_sizes))
+    level_names = ("none", *map(str, SQUARE_SIDES))
     sides: Tensor
 
     def __init__(self, settings: Augmentation.Settings, context: Context) -> None:
         super().__init__(settings, context)
-        scale = context.image_size / _REFERENCE_SIZE
-        sides = [0, *(max(1, round(size * scale)) for size in self.block_sizes)]
+        scale = context.image_size / SIDE
+        sides = [0, *(max(1, round(size * scale)) for size in SQUARE_SIDES)]
         self.register_buffer("sides", torch.tensor(sides), persistent=False)
 
     def forward(self, images: Tensor, level: Tensor, position: Tensor) -> Tensor:

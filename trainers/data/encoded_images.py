@@ -21,6 +21,10 @@ MAX_PIXELS = 64_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF")
 
 
+class ChangedImageError(InputError, OSError):
+    """Also a fault of storage, so that a trial that meets it is tried again by the next sweep."""
+
+
 def open_image(data: bytes) -> Image.Image:
     """An encoded image of any size and colour mode, as RGB."""
     if len(data) > MAX_BYTES:
@@ -99,7 +103,7 @@ class EncodedImages(ABC):
     def read(self, index: int, size: int) -> NDArray[np.uint8]:
         data = self.encoded(index)
         if self.checksums is not None and content_hash(data) & 0xFFFF != self.checksums[index]:
-            raise InputError(
+            raise ChangedImageError(
                 f"{self.name(index)} in {self.location} has changed since it was indexed. "
                 "Run `fairsweep inspect` on the data set to index it again."
             )

@@ -33,7 +33,7 @@ Settings = TypeVar("Settings", bound=LayoutSettings)
 class ReadOptions:
     """The keys of a data set's long form in a study file.
 
-    A layout looks only at `protocol`, `settings` and `problems`. The rest is applied for it.
+    A layout finds its images and hands these on to `checking.checked_set`, which applies most.
     """
 
     format: str | None = None

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from analysis.errors import InputError
 from analysis.protocols.labels import Labels, ranks_within
 from trainers.data.image_set import ImageSet
+from trainers.data.rounding import by_largest_remainder
 from trainers.data.study_data import StudyData
 from trainers.identifiers import digest, random_stream
 from trainers.recipe import section
@@ -77,9 +78,7 @@ def identities_per_group(labels: Labels, imbalance: Imbalance) -> NDArray[np.int
             f"imbalance.identities is {total:,}, but the training set has enough for only "
             f"{most:,}{' in this mix' if mix else ''}"
         )
-    exact = total * shares
-    counts = np.floor(exact + 1e-6).astype(np.int64)
-    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
+    counts = by_largest_remainder(total * shares)
     if len(empty := np.flatnonzero(wanted & (counts == 0))):
         raise InputError(
             f"imbalance leaves {labels.group_names[empty[0]]} none of the {total:,} identities. "

@@ -55,7 +55,7 @@ def join_labels(images: ImageSet, path: Path, options: ReadOptions) -> tuple[Ima
     kept = np.ones(len(images), bool)
     if found.landmarks is None or not isinstance(images.source, EncodedImages):
         return images, kept
-    return with_landmarks(replace(images, yaw=found.yaw), found.landmarks, kept, options)
+    return with_landmarks(images, found.landmarks, kept, options)
 
 
 def rows_by_path(table: pd.DataFrame, names: Iterable[str], path: Path) -> pd.DataFrame:

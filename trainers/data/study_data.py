@@ -87,16 +87,18 @@ class StudyData:
 
     def meta_fingerprint(self, variations: tuple[str, ...]) -> str:
         """Identifies the meta set, and the labels of these variations in it and in training."""
-        labels = self.label_fingerprints(variations)
+        labels = [self._label_ids[name][1] for name in variations if name in self.variations]
         return digest(None if self.meta is None else self.meta.pixels_id, labels)
 
-    def label_fingerprints(self, variations: tuple[str, ...]) -> list[str]:
-        return [self._label_ids[name] for name in variations if name in self.variations]
+    def labels_fingerprint(self, variations: tuple[str, ...]) -> str:
+        """Identifies the labels of these variations in training alone."""
+        return digest([self._label_ids[name][0] for name in variations if name in self.variations])
 
     @cached_property
-    def _label_ids(self) -> dict[str, str]:
-        sets = [self.train] if self.meta is None else [self.train, self.meta]
-        return {
-            name: digest(*(class_labels(s, name, classes).astype("<i8").tobytes() for s in sets))
-            for name, classes in self.variations.items()
-        }
+    def _label_ids(self) -> dict[str, tuple[str, str]]:
+        """Of each variation's labels in training, and in training and the meta set together."""
+        ids, sets = {}, [self.train] if self.meta is None else [self.train, self.meta]
+        for name, classes in self.variations.items():
+            labels = [class_labels(each, name, classes).astype("<i8").tobytes() for each in sets]
+            ids[name] = digest(labels[0]), digest(*labels)
+        return ids

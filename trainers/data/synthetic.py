@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from trainers.data.face_drawing import Shot, Traits, draw_face
+from trainers.data.rounding import by_largest_remainder
 
 # Raise this whenever the same settings would give different images.
 REVISION: int = 1
@@ -140,9 +141,6 @@ class SyntheticFaces:
 
 
 def _group_sizes(settings: SyntheticSettings) -> NDArray[np.int64]:
-    """Identities per group: a geometric series, rounded by largest remainder."""
+    """Identities per group: a geometric series."""
     weights = np.geomspace(settings.imbalance, 1, settings.groups)
-    exact = settings.identities * weights / weights.sum()
-    sizes = exact.astype(np.int64)
-    sizes[np.argsort(sizes - exact, kind="stable")[: settings.identities - sizes.sum()]] += 1
-    return sizes
+    return by_largest_remainder(settings.identities * weights / weights.sum())

@@ -14,6 +14,7 @@ from torch.autograd.forward_ad import make_dual, unpack_dual
 from torch.func import functional_call
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from analysis.errors import reason_of
 from trainers.speed.tangents import tangent_rules
 from trainers.worker import Worker
 
@@ -37,7 +38,7 @@ def run_compiled(worker: Worker, function: Callable[..., _Result], *arguments: A
         try:
             return _compiled(function)(*arguments)
         except TorchDynamoException as error:
-            worker.stop_compiling(str(error).strip().partition("\n")[0][:200])
+            worker.stop_compiling(reason_of(error))
     return function(*arguments)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from analysis.errors import reason_of
 from trainers.component import Batch
 from trainers.worker import Worker
 
@@ -67,7 +68,7 @@ class Replay:
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:
-                reason = str(error).strip().partition("\n")[0][:200]
+                reason = reason_of(error)
                 self._worker.notify(f"Steps run without a CUDA graph, and so slower: {reason}")
                 self._graph = None
                 return step(images, batch)

@@ -5,12 +5,14 @@ import pytest
 
 from analysis.errors import InputError
 from tests.trainers.data.support import (
+    POINTS,
     all_problems,
     face_names,
     opened,
     picture,
     write,
 )
+from trainers.data.image_tables import LANDMARK_COLUMNS
 
 NAMES = face_names()
 TABLE = pd.DataFrame(
@@ -52,3 +54,10 @@ def test_all_that_is_wrong_with_a_manifest_is_listed(faces):
     write(faces / "list.csv", "path,identity\nA/a0/0.png,a\nA/a0/0.png,b\n")
     with pytest.raises(InputError, match=r"disagree about A/a0/0\.png"):
         opened(faces / "list.csv")
+
+
+def test_landmarks_in_a_label_table_leave_a_measured_yaw_alone(faces):
+    TABLE.assign(yaw=60).to_csv(faces / "list.csv", index=False)
+    points = dict(zip(LANDMARK_COLUMNS, POINTS.ravel(), strict=True))
+    TABLE[["path"]].assign(**points).to_csv(faces / "points.csv", index=False)
+    assert set(opened(faces / "list.csv", labels=faces / "points.csv").yaw) == {60}

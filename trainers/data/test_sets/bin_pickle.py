@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.errors import InputError
+from trainers.data.encoded_images import MAX_BYTES
 
 # CFP-FP, the largest of the usual sets, takes 14,000 images of 6 kB at 25 instructions each.
 MAX_INSTRUCTIONS = 4_000_000
-MAX_STRING_BYTES = 64 << 20
 _MAX_NAME_BYTES = 100
 
 _STRINGS = {"BYTEARRAY8", "BINBYTES8", "BINUNICODE8"} | {
@@ -54,8 +54,8 @@ class _Bounded:
         self._file, self.tell = file, file.tell
 
     def read(self, count: int) -> bytes:
-        if count > MAX_STRING_BYTES:
-            raise ValueError(f"it claims an image of over {MAX_STRING_BYTES >> 20} MB")
+        if count > MAX_BYTES:
+            raise ValueError(f"it claims an image of over {MAX_BYTES >> 20} MB")
         return self._file.read(count)
 
     def readline(self) -> bytes:

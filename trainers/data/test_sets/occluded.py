@@ -7,21 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
+from trainers.data.alignment import SIDE
 from trainers.data.image_set import ImageSet, ImageSource
 from trainers.identifiers import digest, random_stream
 
 # Raise this whenever the same settings would cover other pixels.
 REVISION = 1
-_REFERENCE_SIZE = 112
+# Of MvCoM's black squares, in pixels of an aligned crop.
+SQUARE_SIDES = (5, 11, 17, 23, 29)
 
 
 class OcclusionSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    # Sides of the black square, in pixels of 112. Each image gets one of them. These are MvCoM's.
-    sizes: tuple[Annotated[int, Field(ge=1, le=_REFERENCE_SIZE)], ...] = Field(
-        (5, 11, 17, 23, 29), min_length=1
-    )
+    # Sides of the black square, in pixels of 112. Each image gets one of them.
+    sizes: tuple[Annotated[int, Field(ge=1, le=SIDE)], ...] = Field(SQUARE_SIDES, min_length=1)
     seed: NonNegativeInt = 0
 
 
@@ -35,7 +35,7 @@ class _Occluded:
         draws = random_stream("occlude", self.settings.seed, int(self.original.hashes[index]))
         choice, *position = draws.random(3)
         sizes = self.settings.sizes
-        side = max(1, round(sizes[int(choice * len(sizes))] * size / _REFERENCE_SIZE))
+        side = max(1, round(sizes[int(choice * len(sizes))] * size / SIDE))
         top, left = (int(share * (size - side + 1)) for share in position)
         pixels = self.original.read(np.array([index]), size)[0]
         pixels[top : top + side, left : left + side] = 0
