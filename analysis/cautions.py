@@ -7,10 +7,19 @@ from analysis.metrics import Measures, format_rate, group_column
 
 # Below this many errors, chance alone moves a differential more than most methods do.
 ENOUGH_ERRORS = 100
+# These are the rests of sentences that begin with a data set's name.
+NO_GROUPS = "has no groups, or only one, so it has no fairness measures."
 NO_IDENTITIES = (
     "names no identities, so its pairs were resampled as if independent. Where people recur in "
     "several pairs, the intervals are too narrow and the fair levels too low."
 )
+
+
+def lacking_pairs(groups: Sequence[str]) -> str:
+    return (
+        f"lacks mated or non-mated pairs of {name_some(groups)}, which its fairness measures "
+        "therefore leave out in part."
+    )
 
 
 def too_few_false_matches(false_matches: int, impostors: int, fmr: float) -> str | None:
@@ -25,9 +34,10 @@ def too_few_false_matches(false_matches: int, impostors: int, fmr: float) -> str
         else "It has too few pairs for any usual FMR."
     )
     count = f"only {false_matches}" if false_matches else "no"
+    where = f"FMR {format_rate(float(f'{fmr:.3g}'))}" if fmr else "this threshold"
     return (
-        f"yields {count} false match{'' if false_matches == 1 else 'es'} at FMR "
-        f"{format_rate(float(f'{fmr:.3g}'))}, so its FPD is mostly chance. {advice}"
+        f"yields {count} false match{'' if false_matches == 1 else 'es'} at {where}, so its FPD is "
+        f"mostly chance. {advice}"
     )
 
 
@@ -36,14 +46,11 @@ def cautions(
 ) -> Iterator[str]:
     """`name` begins each sentence. `skipped` is the share of draws that left a group empty."""
     if len(groups) < 2:
-        yield f"{name} has no groups, or only one, so it has no fairness measures."
+        yield f"{name} {NO_GROUPS}"
         return
     kinds = ("fmr", "fnmr")
     if lacking := [g for g in groups if any(measures[group_column(k, g)] is None for k in kinds)]:
-        yield (
-            f"{name} lacks mated or non-mated pairs of {name_some(lacking)}, which its fairness "
-            "measures therefore leave out in part."
-        )
+        yield f"{name} {lacking_pairs(lacking)}"
     false_matches, impostors, misses = (
         int(measures[count] or 0) for count in ("false_matches", "impostors", "false_non_matches")
     )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.differences import paired_difference
+from analysis.errors import name_some
 from analysis.final_runs import FinalRuns, Finals, shared_seeds
 from analysis.metrics import METRICS, group_column
 from analysis.results import RAW, VALIDATION
@@ -18,7 +19,7 @@ _COLUMNS = (
     *("high", "detectable", "verdict", "seeds", "comparisons", "flags"),
 )
 # Settings that a method may bring along, and that alone can explain a difference.
-_TRAINING = ("sampler", "augment", "batch_size", "weights", "imbalance")
+_TRAINING = ("sampler", "augment", "batch_size", "weights", "pretrain", "imbalance")
 _RATES_BEHIND = {
     "fpd": ("fmr",),
     "fnd": ("fnmr",),
@@ -28,17 +29,16 @@ _RATES_BEHIND = {
 BELOW_FLOOR = "It is below the TMR floor, and any poor model spreads its errors evenly."
 # A gap closed from the wrong side if the worst group gained under this share of the best's loss.
 _LEVELLING_SHARE = 1 / 3
+# The data sets and labels of final runs that are too inaccurate for any front.
+BelowFloor = Container[tuple[str, str]]
 # By data set and baseline.
 NoiseCurves = Mapping[tuple[str, str], pd.DataFrame]
 
 
 def comparisons_table(
-    study: StudyNotes, finals: Finals, noise: NoiseCurves, below_floor: Container[str] = ()
+    study: StudyNotes, finals: Finals, noise: NoiseCurves, below_floor: BelowFloor = ()
 ) -> pd.DataFrame:
-    """All the test sets' verdicts are corrected together, and validation's apart.
-
-    `below_floor` holds the labels of final runs that are too inaccurate for any front.
-    """
+    """All the test sets' verdicts are corrected together, and validation's apart."""
     wanted = []
     for runs in finals.values():
         cell = study.cells.get(runs.cell)
@@ -57,7 +57,7 @@ def comparisons_table(
         ]
         gained = row["difference"] * (1 if METRICS[metric].higher_is_better else -1) > 0
         if gained and METRICS[metric].needs_groups:
-            flags += [BELOW_FLOOR] if runs.label in below_floor else []
+            flags += [BELOW_FLOOR] if (runs.dataset, runs.label) in below_floor else []
             flags += _levelled_down(runs, baseline, metric)
             flags += _within_noise(runs, metric, noise.get((runs.dataset, baseline.cell)))
         if runs.needs_group_labels:
@@ -123,10 +123,11 @@ def _thin_evidence(row: Mapping[str, Any], planned: int) -> Iterator[str]:
         yield f"{METRICS[row['metric']].short} is undefined in some run or in most draws."
 
 
-def unequal_effort(cell: CellNotes, baseline: CellNotes) -> Iterator[str]:
+def unequal_effort(cell: CellNotes, baseline: CellNotes, other: str = "baseline") -> Iterator[str]:
+    """`other` is what the sentences call `baseline`."""
     if cell.search_trials != baseline.search_trials:
         yield (
-            f"Unequal tuning: {cell.search_trials} search trials against the baseline's "
+            f"Unequal tuning: {cell.search_trials} search trials against the {other}'s "
             f"{baseline.search_trials}."
         )
     one_sided = sorted(set(cell.searched) ^ set(baseline.searched))
@@ -135,13 +136,16 @@ def unequal_effort(cell: CellNotes, baseline: CellNotes) -> Iterator[str]:
         yield f"Unequal tuning: {', '.join(shared)} was searched on one side only."
     if cell.total_epochs != baseline.total_epochs:
         yield (
-            f"Unequal training: {cell.total_epochs} epochs against the baseline's "
+            f"Unequal training: {cell.total_epochs} epochs against the {other}'s "
             f"{baseline.total_epochs}."
         )
-    for key in _TRAINING:
-        if key in cell.differences:
-            theirs, ours = cell.differences[key]
-            yield f"Unequal training: {key} is {ours} against the baseline's {theirs}."
+    for family in _TRAINING:
+        if keys := sorted(key for key in cell.differences if key.partition(".")[0] == family):
+            theirs, ours = cell.differences[keys[0]]
+            # With another component, its settings differ as a matter of course.
+            rest = keys[1:] if keys[0] != family else []
+            more = f" Also unequal: {name_some(rest, 3)}." if rest else ""
+            yield f"Unequal training: {keys[0]} is {ours} against the {other}'s {theirs}.{more}"
 
 
 def _levelled_down(runs: FinalRuns, baseline: FinalRuns, metric: str) -> Iterator[str]:
@@ -158,6 +162,11 @@ def _levelled_down(runs: FinalRuns, baseline: FinalRuns, metric: str) -> Iterato
             continue
         best = int(np.nanargmin(theirs))
         loss, gain = ours[best] - theirs[best], np.nanmax(theirs) - np.nanmax(ours)
+        if kind == "fmr":
+            # In false matches, whose total is fixed: a small group's rate must rise a long way.
+            worst = int(np.nanargmax(theirs))
+            pairs = [runs.first.measures[group_column("impostors", g)] or 0 for g in groups]
+            loss, gain = loss * pairs[best], gain * pairs[worst]
         if loss > 0 and gain < _LEVELLING_SHARE * loss:
             name = kind if kind == "accuracy" else kind.upper()
             yield (

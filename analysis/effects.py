@@ -1,12 +1,13 @@
 """Each ablated factor's main effect, over the cells that differ in it alone."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from analysis.comparisons import BelowFloor, unequal_effort
 from analysis.differences import paired_difference
 from analysis.final_runs import FinalRuns, Finals, shared_seeds
 from analysis.metrics import METRICS
@@ -25,7 +26,7 @@ _Row = dict[str, Any]
 
 
 def effects_table(
-    study: StudyNotes, finals: Finals, comparisons: pd.DataFrame, below_floor: Container[str]
+    study: StudyNotes, finals: Finals, comparisons: pd.DataFrame, below_floor: BelowFloor
 ) -> pd.DataFrame:
     """The test sets' effects are corrected together, and validation's apart.
 
@@ -45,7 +46,9 @@ def effects_table(
     for row, pairs, known in wanted:
         if not known:
             count = on_validation.count(row["dataset"] == VALIDATION)
-            rows.append(row | _mean_effect(pairs, row["metric"], count, below_floor))
+            effect = _mean_effect(pairs, row["metric"], count, below_floor)
+            effect["flags"] += dict.fromkeys(_inequalities(study, pairs))
+            rows.append(row | effect)
         # A variant's row would only repeat the comparison table's.
         elif row["factor"] != _VARIANT:
             rows.append(known)
@@ -79,7 +82,7 @@ def _as_compared(row: _Row, pairs: _Pairs, compared: dict[tuple[str, ...], _Row]
     return None
 
 
-def _mean_effect(pairs: _Pairs, name: str, count: int, below_floor: Container[str]) -> _Row:
+def _mean_effect(pairs: _Pairs, name: str, count: int, below_floor: BelowFloor) -> _Row:
     metric, seeds = METRICS[name], shared_seeds([each for pair in pairs for each in pair])
     found = paired_difference(
         np.mean([a.values(name, seeds) - b.values(name, seeds) for a, b in pairs], 0),
@@ -88,8 +91,24 @@ def _mean_effect(pairs: _Pairs, name: str, count: int, below_floor: Container[st
         count,
     )
     ahead = 0 if (found.difference > 0) == metric.higher_is_better else 1
-    is_hollow = metric.needs_groups and any(pair[ahead].label in below_floor for pair in pairs)
+    fairer = (pair[ahead] for pair in pairs if metric.needs_groups)
+    is_hollow = any((runs.dataset, runs.label) in below_floor for runs in fairer)
     return asdict(found) | {"flags": [_BELOW_FLOOR] * is_hollow}
+
+
+def _inequalities(study: StudyNotes, pairs: _Pairs) -> Iterator[str]:
+    """What a comparison of any one of these pairs would be flagged for."""
+    for pair in pairs:
+        ours, theirs = (study.cells[runs.cell] for runs in pair)
+        if ours.baseline == pair[1].cell:
+            yield from unequal_effort(ours, theirs)
+        elif theirs.baseline == pair[0].cell:
+            yield from unequal_effort(theirs, ours)
+        else:
+            # A cell's differences are known only from its baseline.
+            yield from unequal_effort(ours.model_copy(update={"differences": {}}), theirs, "other")
+        if pair[0].needs_group_labels != pair[1].needs_group_labels:
+            yield "One side needs group labels at test time."
 
 
 def _contrasts(study: StudyNotes) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]:

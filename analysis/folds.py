@@ -1,9 +1,12 @@
 """Cross-validated verification accuracy, as insightface computes it."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from analysis.histograms import COSINES, ScoreRange
+from analysis.scores import PAIR, Block, Pairs
 
 FOLDS = 10
 _DISTANCE_THRESHOLDS = np.arange(0, 4, 0.01)
@@ -34,3 +37,11 @@ def fold_successes(
     gains = gains.reshape(-1, steps).cumsum(axis=1)[:, :-1]
     chosen = (gains.sum(axis=0) - gains).argmax(axis=1)
     return ((first <= chosen[fold]) == mated) * (sizes.mean() / sizes)[fold]
+
+
+def fold_attempts(block: Block, folds: NDArray[np.integer], score_range: ScoreRange) -> Pairs:
+    """One group's pairs, each with its success for a score. No pairs with a single fold."""
+    successes = fold_successes(block.scores, block.left == block.right, folds, score_range)
+    if successes is None:
+        return np.empty(0, PAIR)
+    return replace(block, scores=successes).pairs(np.arange(len(successes)))

@@ -9,6 +9,7 @@ from analysis.final_runs import Evidence
 from analysis.fronts import Front, non_dominated
 from analysis.metrics import METRICS
 from analysis.resampling import DRAWS
+from analysis.results import without_search_seeds
 
 
 def front_chances(
@@ -23,8 +24,7 @@ def front_chances(
     points = front.points[front.points["role"] != "reference"]
     floors = points.fillna({"min_tmr": 0}).groupby(["config", "postprocess"])["min_tmr"].min()
     rows = results[(results["dataset"] == front.dataset) & (results["status"] == "finished")]
-    is_final = rows["role"] == "final"
-    rows = rows[is_final | ~rows["config"].isin(rows.loc[is_final, "config"])]
+    rows = without_search_seeds(rows)
     runs = rows.drop_duplicates(["trial", "postprocess"]).groupby(["config", "postprocess"])
     between_seeds = np.sqrt(runs[columns].var().mean().fillna(0).to_numpy(float))
 

@@ -12,7 +12,15 @@ from analysis.errors import InputError, suggest
 from analysis.front_notes import exclusion_notes, noise_notes, transfer_notes
 from analysis.metrics import DEPLOYED_MEASURES, METRICS, UNCERTAINTY_MEASURES
 from analysis.point_names import name_points
-from analysis.results import CONFIGURATION, RAW, VALIDATION, is_measure, setting_columns
+from analysis.results import (
+    CONFIGURATION,
+    RAW,
+    SEED_STD,
+    VALIDATION,
+    is_measure,
+    setting_columns,
+    without_search_seeds,
+)
 from analysis.tables import column_key, find_column
 
 SYNTHETIC_NOTE = "These results are synthetic: they say nothing about real faces."
@@ -135,7 +143,7 @@ def study_front(
     cells["synthetic"] = synthetic = bool(used["synthetic"].isin([True]).any())
     points = cells.merge(averaged(shown_on), on=CONFIGURATION)
     leading = ["label", "cell", "config", "postprocess", "role", "seeds", "on_front", "below_floor"]
-    leading += [column for name in goals for column in (name, f"{name}_std")]
+    leading += [column for name in goals for column in (name, name + SEED_STD)]
     points = points[list(dict.fromkeys([*leading, *points.columns]))]
 
     notes = [SYNTHETIC_NOTE] if synthetic else []
@@ -216,17 +224,16 @@ def _shown_dataset(results: pd.DataFrame, rows: pd.DataFrame, wanted: str | None
 
 def _average_seeds(rows: pd.DataFrame, measures: list[str], goals: list[str]) -> pd.DataFrame:
     """A row per configuration. A measure that one seed lacks is undefined for them all."""
-    is_final = rows["role"] == "final"
-    # The search's own seed was picked for looking good, so fresh seeds replace it.
-    rows = rows[is_final | ~rows["config"].isin(rows.loc[is_final, "config"])]
+    rows = without_search_seeds(rows)
     trials = rows.drop_duplicates([*CONFIGURATION, "trial"]).groupby(CONFIGURATION, sort=False)
     seeds = trials.size()
     is_complete = trials[measures].count().to_numpy() == seeds.to_numpy()[:, None]
     means = trials[measures].mean().where(is_complete)
-    spread = trials[goals].std().where(means[goals].notna()).add_suffix("_std")
+    spread = trials[goals].std().where(means[goals].notna()).add_suffix(SEED_STD)
     # The mean of several runs' intervals is no interval for their mean.
-    ends = [name for name in UNCERTAINTY_MEASURES if name in means and not name.endswith("_fair")]
-    means.loc[seeds > 1, ends] = np.nan
+    ends = [name for name in UNCERTAINTY_MEASURES if not name.endswith("_fair")]
+    ends += [f"{name}_{end}" for name in goals for end in ("low", "high")]
+    means.loc[seeds > 1, means.columns.intersection(ends)] = np.nan
     # A table that was averaged already may bring its own spread.
     return means.join(spread.drop(columns=measures, errors="ignore")).assign(seeds=seeds)
 

@@ -94,7 +94,7 @@ def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
             return
 
 
-def read_results(uri: str, experiment: str | None) -> pd.DataFrame:
+def results_in_mlflow(uri: str, experiment: str | None) -> pd.DataFrame:
     runs = [run for run in _fetch_runs(uri, experiment) if run.data.tags[CURRENT_TAG] == "true"]
     tables = {run.data.tags[KEY_TAG]: json.loads(run.data.tags[TABLE_TAG]) for run in runs}
     rows, settings, study = [], [], tables.get("study", {})
@@ -135,7 +135,13 @@ def _fetch_runs(uri: str, name: str | None) -> list["Run"]:
             raise InputError(f"Name a study with --experiment: {name_some(sorted(studies), 20)}.")
         if name is not None and name not in studies:
             raise InputError(f"{shown} has no study '{name}'. {suggest(name, studies)}")
-        return list(all_runs(client, studies[name or next(iter(studies))].experiment_id))
+        study = studies[name or next(iter(studies))]
+        if (version := study.tags[FORMAT_TAG]) != FORMAT:
+            raise InputError(
+                f"'{study.name}' at {shown} has format {version}, and this fairsweep reads format "
+                f"{FORMAT}. Upgrade fairsweep."
+            )
+        return list(all_runs(client, study.experiment_id))
     except InputError:
         raise
     # MLflow lets the errors of SQLAlchemy, SQLite and requests through.

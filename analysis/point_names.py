@@ -1,6 +1,6 @@
 """Names for a front's points: the cell, and the settings that tell its configurations apart."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -27,17 +27,20 @@ def _varies(column: pd.Series) -> bool:
 
 
 def _short_settings(row: Mapping[str, object], keys: list[str]) -> str:
-    endings = [key.rpartition(".")[2] for key in keys]
     parts = []
-    for key, ending in zip(keys, endings, strict=True):
+    for key in keys:
         value = row[key]
         if isinstance(value, str) and value != "none":
             parts.append(value)  # a word such as semi_hard says what it sets
         elif pd.isna(value) is not True:
-            parts.append(
-                f"{ending if endings.count(ending) == 1 else key}={format_value(value, 2)}"
-            )
+            parts.append(f"{short_key(key, keys)}={format_value(value, 2)}")
     return ", ".join(parts)
+
+
+def short_key(key: str, keys: Iterable[str]) -> str:
+    """The key's last part, unless another of the keys ends the same."""
+    last = key.rpartition(".")[2]
+    return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key
 
 
 def format_value(value: object, digits: int = 4) -> str:

@@ -21,6 +21,9 @@ RAW = "none"
 # The columns that tell one point of a front from another.
 CONFIGURATION = ["config", "postprocess"]
 
+# Ends a front's column of standard deviations over seeds. `accuracy_std` is between groups.
+SEED_STD = "_seed_std"
+
 LEADING_COLUMNS = (
     "cell",
     "trial",
@@ -122,3 +125,9 @@ def setting_columns(columns: Iterable[str]) -> list[str]:
     """The columns that hold settings which vary between trials."""
     fixed = {*LEADING_COLUMNS, *CONTEXT_COLUMNS}
     return [column for column in columns if column not in fixed and not is_measure(column)]
+
+
+def without_search_seeds(rows: pd.DataFrame) -> pd.DataFrame:
+    """The search's own seed was picked for looking good, so final seeds replace it."""
+    is_final = rows["role"] == "final"
+    return rows[is_final | ~rows["config"].isin(rows.loc[is_final, "config"])]

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.assessment import Assessment, assess
-from analysis.folds import fold_successes
+from analysis.folds import fold_attempts
 from analysis.histograms import COSINES
 from analysis.rates import allowed_false_matches
-from analysis.scores import PAIR, Block, reduce_blocks, tail_capacity
+from analysis.scores import Block, reduce_blocks, tail_capacity
 
 _BLOCK = 1_000_000
 
@@ -56,16 +56,12 @@ def assess_pairs(
     outcomes = {}
     if folds is not None:
         are_cosines = values[0] >= -1 and values[-1] <= 1 and values[-1] - values[0] > 0.5
-        attempts = [np.empty(0, PAIR)]
+        judged, scale = (scores, COSINES) if are_cosines else (ranks, rank_range)
+        attempts = []
         for index in range(len(group_names)):
             rows = np.flatnonzero(group == index)
-            judged, scale = (scores, COSINES) if are_cosines else (ranks, rank_range)
-            if (
-                right_ones := fold_successes(judged[rows], mated[rows], folds[rows], scale)
-            ) is not None:
-                attempts.append(
-                    Block(index, right_ones, left[rows], right[rows]).pairs(np.arange(len(rows)))
-                )
+            block = Block(index, judged[rows], left[rows], right[rows])
+            attempts.append(fold_attempts(block, folds[rows], scale))
         outcomes["accuracy"] = np.concatenate(attempts)
 
     impostors = int((~mated).sum())

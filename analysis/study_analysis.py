@@ -31,8 +31,11 @@ def analyse(study: StudyNotes, results: pd.DataFrame, read: Callable[[str], byte
     }
     estimates = estimates_table(finals)
     fronts = study_fronts(results, study.objectives, study.datasets)
-    low = fronts[0].points.query("below_floor and role == 'final'")
-    below_floor = set(map(row_label, low["cell"], low["postprocess"]))
+    below_floor = {
+        (front.dataset, row_label(point.cell, point.postprocess))
+        for front in fronts
+        for point in front.points.query("below_floor and role == 'final'").itertuples()
+    }
     comparisons = comparisons_table(study, finals, noise, below_floor)
     chances = {
         front.dataset: front_chances(front, results, evidence)

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from analysis.cells import FORMULA, NUMBER, Layout, find_layout, text_blocks
 from analysis.errors import InputError, suggest
+from analysis.text_table import FORMULA, NUMBER, Layout, find_layout, text_blocks
 
 # Names and ids, which stay text even when they look like numbers (123e4567) or gaps (NA).
 TEXT_COLUMNS = frozenset(
@@ -65,6 +65,12 @@ def column_key(name: str) -> str:
     return "_".join(bare.replace("-", " ").split())
 
 
+def with_plain_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """With text for every header, and an index that has a name as a column."""
+    is_new = [name is not None and name not in table for name in table.index.names]
+    return table.reset_index(drop=not all(is_new)).rename(columns=str)
+
+
 def find_column(columns: Iterable[str], name: str) -> str:
     """The header that `name` means, however it is capitalised."""
     headers = list(columns)
@@ -96,7 +102,7 @@ def read_numbers(cells: pd.Series, mark: str) -> pd.Series:
 
 def _read_parquet(path: Path, numeric: Collection[str]) -> pd.DataFrame:
     frame = pd.read_parquet(path)
-    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    frame = with_plain_columns(frame)
     wanted = {column_key(name) for name in numeric}
     for column in frame:
         if column_key(column) in wanted:

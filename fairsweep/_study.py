@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from analysis.errors import InputError
 from analysis.report.front import member_table, save_fronts
 from analysis.report.plain_table import table_front
 from orchestrator.store.files import stored_results
@@ -61,6 +62,8 @@ def draw_front(
     tmr_floor: float | None = None,
 ) -> pd.DataFrame:
     """Write the front as `fairsweep pareto` does, and return the table that its CSV would hold."""
+    if not isinstance(results, pd.DataFrame):
+        raise InputError("draw_front takes a DataFrame, such as read_results(output) gives.")
     front = table_front(
         results, [x, y], dataset, maximize=maximize, minimize=minimize, tmr_floor=tmr_floor
     )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.fronts import Front
 from analysis.metrics import METRICS, format_rate
-from analysis.results import CONFIGURATION
+from analysis.results import CONFIGURATION, SEED_STD
 from orchestrator.console import console, print_table
 
 _MAX_ROWS = 15
@@ -44,7 +44,7 @@ def print_front(fronts: Sequence[Front]) -> None:
 
 
 def _number(row: "pd.Series", name: str) -> str:
-    value, spread = row[name], row.get(f"{name}_std", math.nan)
+    value, spread = row[name], row.get(name + SEED_STD, math.nan)
     if math.isnan(value):
         return "-"
     if name == "false_matches":

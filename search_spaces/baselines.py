@@ -1,6 +1,6 @@
 """Finds each cell's baseline, and the ways in which the cell differs from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +23,20 @@ def assign_baselines(cells: Sequence[Cell], document: Section) -> list[Cell]:
                 cell = replace(cell, baseline=max(candidates, key=_likeness_to(cell)).name)
         assigned.append(cell)
     return assigned
+
+
+def lost_baselines(
+    cells: Sequence[Cell], skipped: Sequence[Cell], document: Section
+) -> Iterator[str]:
+    """Warnings for cells, with their baselines assigned, whose best match was skipped."""
+    if not skipped:
+        return
+    for cell, ideal in zip(cells, assign_baselines([*cells, *skipped], document), strict=False):
+        if ideal.baseline != cell.baseline:
+            yield (
+                f"Cell '{cell.name}' is compared with '{cell.baseline}', which differs in an "
+                f"ablated factor too, because '{ideal.baseline}' is skipped."
+            )
 
 
 def differences(cell: Cell, baseline: Cell) -> dict[str, tuple[str, str]]:

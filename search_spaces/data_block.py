@@ -45,7 +45,7 @@ def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyD
         evaluation[VALIDATION] = opener.arranged(held_out, long_form, [VALIDATION])
     elif shares[VALIDATION]:
         evaluation[VALIDATION] = EvaluationSet(held_out, AllPairs(), fmr)
-    elif _is_source(block.validation):
+    elif is_source(block.validation):
         evaluation[VALIDATION] = opener.open([VALIDATION])
     for name, source in block.test.items():
         if source is not None and is_off(source):
@@ -57,9 +57,9 @@ def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyD
         evaluation[name] = opener.open(["test", name])
 
     meta: ImageSet | None = meta_images if shares["meta"] else None
-    if _is_source(block.meta):
+    if is_source(block.meta):
         meta = opener.open_for_training("meta")
-    if not is_off(block.cohort) and not _is_source(block.cohort):
+    if not is_off(block.cohort) and not is_source(block.cohort):
         raise InputError(
             f"{section.places['cohort']}: data.cohort takes a path or none, not {block.cohort!r}"
         )
@@ -67,7 +67,7 @@ def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyD
     return StudyData(train, meta, evaluation, cohort)
 
 
-def _is_source(value: Any) -> bool:
+def is_source(value: Any) -> bool:
     return not is_off(value) and not _is_quoted_share(value) and isinstance(value, str | dict)
 
 
@@ -76,7 +76,7 @@ def _is_quoted_share(value: Any) -> bool:
 
 
 def _share(key: str, value: Any, section: Section) -> float:
-    if is_off(value) or _is_source(value):
+    if is_off(value) or is_source(value):
         return 0.0
     if not _is_quoted_share(value) and not (type(value) in (int, float) and 0 <= value < 1):
         raise InputError(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from analysis.cautions import too_few_false_matches
+from analysis.cautions import NO_GROUPS, lacking_pairs, too_few_false_matches
 from analysis.errors import InputError, name_some
 from analysis.results import VALIDATION
 from trainers.data.image_set import ImageSet
@@ -113,14 +113,12 @@ def _thin_pairs(name: str, evaluation: EvaluationSet) -> Iterator[str]:
             for key in labelled_variations(evaluation.images)
             if key in evaluation.images.columns
         ]
-        advice = f" `group_by` can make groups from {name_some(columns)}." if columns else ""
-        yield f"{name} has only one group, so it has no fairness measures.{advice}"
+        yield f"{name} {NO_GROUPS}"
+        if columns:
+            yield f"`group_by` can make groups in {name} from {name_some(columns)}."
         return
     if lacking := [labels.group_names[g] for g in np.flatnonzero((genuine == 0) | (impostor == 0))]:
-        yield (
-            f"{name} has too few identities to measure both error rates of {name_some(lacking)}, "
-            "which its fairness measures therefore leave out."
-        )
+        yield f"{name} {lacking_pairs(lacking)}"
     false_matches = evaluation.protocol.false_match_budget(labels, evaluation.fmr)
     if few := too_few_false_matches(false_matches, int(impostor.sum()), evaluation.fmr):
         yield f"{name} {few}"

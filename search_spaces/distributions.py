@@ -1,13 +1,14 @@
 """The values that a key can take, in `ablate` and in `search.space`."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from analysis.errors import InputError
+from analysis.point_names import short_key
 from search_spaces.blocks import Block
 from search_spaces.document import Section, is_off
 from search_spaces.layers import canonical_key
@@ -148,12 +149,6 @@ def assignments_in(section: Section, prefix: str = "") -> Iterator[tuple[str, An
 def describe_values(values: Mapping[str, Any]) -> str:
     """Searched values in few words, such as `sampling=hard, k=5`."""
     return ", ".join(f"{short_key(key, values)}={describe(value)}" for key, value in values.items())
-
-
-def short_key(key: str, keys: Iterable[str]) -> str:
-    """The key's last part, unless another of the keys ends the same."""
-    last = key.rpartition(".")[2]
-    return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key
 
 
 def _walk(section: Section) -> Iterator[tuple[str, Distribution]]:

@@ -7,19 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from analysis.errors import InputError
+from analysis.point_names import short_key
 from search_spaces.cell import Cell
-from search_spaces.distributions import (
-    Choice,
-    Distribution,
-    Range,
-    describe,
-    read_distributions,
-    short_key,
-)
+from search_spaces.distributions import Choice, Distribution, Range, describe, read_distributions
 from search_spaces.document import Section, is_off
 from search_spaces.layers import (
     DEFAULT_LAYER,
     SLOTS,
+    VARIANT_KEYS,
     Layer,
     entries,
     flatten,
@@ -32,8 +27,6 @@ from search_spaces.resolution import explain_absence
 from search_spaces.schema import Search, VariantSearch
 from search_spaces.validation import validate
 from trainers.data.study_data import StudyData
-
-VARIANT_KEYS = ("search", "baseline")
 
 
 @dataclass(frozen=True)

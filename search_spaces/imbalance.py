@@ -2,22 +2,13 @@
 
 from typing import Any
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
-
 from analysis.errors import InputError, name_some, suggest
-from search_spaces.blocks import Block
 from search_spaces.layers import Layer
+from search_spaces.schema import ImbalanceSettings
 from search_spaces.validation import validate
 from trainers.data.imbalance import Imbalance, identities_per_group
 from trainers.data.study_data import StudyData
 from trainers.recipe import section
-
-
-class _Settings(Block):
-    mix: dict[str, NonNegativeFloat] | None = None
-    identities: int | None = Field(None, ge=2)
-    tail: float | None = Field(None, ge=1)
-    seed: NonNegativeInt | None = None
 
 
 def resolve_imbalance(layer: Layer, data: StudyData) -> dict[str, Any]:
@@ -26,7 +17,7 @@ def resolve_imbalance(layer: Layer, data: StudyData) -> dict[str, Any]:
     if not given:
         return {}
     values = {key: entry.value for key, entry in given.items()}
-    checked = validate(_Settings, values, ["imbalance"], lambda path: given[path[0]].place)
+    checked = validate(ImbalanceSettings, values, ["imbalance"], lambda path: given[path[0]].place)
     labels = data.train.labels
     try:
         mix = {} if checked.mix is None else _shares(checked.mix, labels.group_names)

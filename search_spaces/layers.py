@@ -6,6 +6,7 @@ from typing import Any
 
 from analysis.errors import InputError, suggest
 from search_spaces.document import Section, is_off
+from search_spaces.schema import ImbalanceSettings
 from trainers import registry
 from trainers.recipe import INHERITED
 
@@ -34,7 +35,9 @@ _STAGE_KEYS = [
     for key in DEFAULTS
     if key not in ("backbone", "image_size", "imbalance", "pretrain", "weights")
 ]
-_IMBALANCE_KEYS = ("mix", "identities", "tail", "seed")
+_IMBALANCE_KEYS = tuple(ImbalanceSettings.model_fields)
+# What a variant may hold beside trial keys.
+VARIANT_KEYS = ("search", "baseline")
 # The keys whose value names one component.
 SLOTS = tuple(kind for kind in registry.KINDS if kind != "augment")
 _ALL_SLOTS = (*SLOTS, *(STAGE + slot for slot in SLOTS))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from analysis.errors import InputError
 from analysis.metrics import METRICS, OTHER_FMRS, format_rate
-from analysis.protocols.all_pairs import AllPairs
+from analysis.protocols.identification import Identification
 from analysis.protocols.pair_list import PairList
 from analysis.results import VALIDATION
 from search_spaces.document import Section
@@ -41,7 +41,7 @@ def _lacking(metric: str, scored: EvaluationSet) -> str | None:
         return "groups"
     if metric in ("accuracy", "accuracy_std", "ser") and not isinstance(protocol, PairList):
         return "a pair list"
-    if metric == "rank1" and isinstance(protocol, AllPairs | PairList):
+    if metric == "rank1" and not isinstance(protocol, Identification):
         return "distractors"
     if metric in OTHER_FMRS and not protocol.false_match_budget(labels, OTHER_FMRS[metric]):
         return "false matches at that FMR"

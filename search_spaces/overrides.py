@@ -5,9 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from analysis.errors import InputError, suggest
+from analysis.results import VALIDATION
+from search_spaces.data_block import is_source
+from search_spaces.data_schema import Data, ValidationShare
 from search_spaces.distributions import assignments_in
 from search_spaces.document import Section, is_off, read_value
-from search_spaces.layers import DEFAULTS, Layer, canonical_key, entries, stack
+from search_spaces.layers import DEFAULTS, VARIANT_KEYS, Layer, canonical_key, entries, stack
+
+_RANGE_KEYS = ("low", "high", "log", "step")
 
 
 @dataclass
@@ -35,7 +40,7 @@ def apply_overrides(document: Section, assignments: Sequence[str]) -> TrialOverr
         elif first == "variants" and rest:
             _set_in_variant(document, rest, value, place, overrides)
         else:
-            _assign(document, _path(key), value, place)
+            _assign(document, _path(key, value), value, place)
     return overrides
 
 
@@ -52,8 +57,8 @@ def _set_in_variant(
         _assign(document, ["variants", key], value, place)
         return
     rest = key[len(name) + 1 :]
-    if rest.partition(".")[0] in ("search", "baseline"):
-        _assign(document, ["variants", name, *_path(rest)], value, place)
+    if rest.partition(".")[0] in VARIANT_KEYS:
+        _assign(document, ["variants", name, *_path(rest, value)], value, place)
     else:
         earlier = overrides.variants.get(name, {})
         overrides.variants[name] = stack(earlier, dict(entries(rest, value, place)))
@@ -64,8 +69,8 @@ def _nest_variant_keys(document: Section) -> None:
     variants = document.get("variants")
     for variant in variants.values() if isinstance(variants, Section) else ():
         for key in list(variant) if isinstance(variant, Section) else ():
-            if key.startswith(("search.", "baseline.")):
-                path, place = _path(key), variant.places[key]
+            if "." in key and key.partition(".")[0] in VARIANT_KEYS:
+                path, place = _path(key, variant[key]), variant.places[key]
                 if _holds(variant, path):
                     raise InputError(f"{place}: '{key}' is repeated")
                 _assign(variant, path, variant.pop(key), place)
@@ -77,13 +82,15 @@ def _holds(value: Any, path: Sequence[str]) -> bool:
     )
 
 
-def _path(key: str) -> list[str]:
+def _path(key: str, value: Any) -> list[str]:
     """Within `ablate`, `baseline` and `search.space`, a dotted trial key is a single key."""
     for block in ("ablate.", "baseline.", "search.space."):
         if key.startswith(block):
             dotted = key.removeprefix(block)
             stem, _, last = dotted.rpartition(".")
-            inner = [stem, last] if last in ("low", "high", "log", "step") else [dotted]
+            # A head may have a setting called `step`, too.
+            in_range = block == "search.space." and not isinstance(value, list | Section)
+            inner = [stem, last] if in_range and last in _RANGE_KEYS else [dotted]
             return [*block.split(".")[:-1], *inner]
     return key.split(".")
 
@@ -94,9 +101,8 @@ def _assign(section: Section, path: Sequence[str], value: Any, place: str) -> No
         key, child = path[depth], section.get(path[depth])
         if not isinstance(child, Section):
             long_form = Section()
-            if path[0] == "data" and depth and not is_off(child):
-                # `train: PATH` is short for `train: {path: PATH}`.
-                long_form.put("path", child, section.places[key])
+            if path[0] == "data" and depth:
+                long_form = _long_form(section, key, path[depth + 1], place)
             section.put(key, long_form, place)
         section = section[key]
         if path[: depth + 1] == ["ablate"] or path[: depth + 1][-2:] == ["search", "space"]:
@@ -104,6 +110,21 @@ def _assign(section: Section, path: Sequence[str], value: Any, place: str) -> No
             path[depth + 1] = canonical_key(path[depth + 1], place)
             _flatten_space(section)
     section.put(path[-1], value, place)
+
+
+def _long_form(section: Section, name: str, added: str, place: str) -> Section:
+    """A data set's short form, as `{path: PATH}` or `{share: 0.1}`, to which a key can be added."""
+    is_validation = name == VALIDATION and "train" in section
+    short = section.get(name, Data.model_fields[VALIDATION].default if is_validation else None)
+    long_form, place = Section(), section.places.get(name, place)
+    if is_off(short):
+        return long_form
+    if is_validation and not is_source(short):
+        if added in ValidationShare.model_fields:
+            long_form.put("share", short, place)
+    elif added != "share":
+        long_form.put("path", short, place)
+    return long_form
 
 
 def _flatten_space(section: Section) -> None:

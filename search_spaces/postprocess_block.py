@@ -17,7 +17,8 @@ def with_postprocess(
     data: StudyData, entries: Sequence[Any], place: str
 ) -> tuple[StudyData, list[str]]:
     """Also returns warnings. Raw scores are always reported, so `none` adds nothing."""
-    methods = [_read(entry, place) for entry in entries if not is_off(entry)]
+    wanted = (entry for entry in entries if not is_off(entry) and not _is_named_off(entry))
+    methods = [_read(entry, place) for entry in wanted]
     served: dict[str, dict[str, PostProcessor]] = {name: {} for name in data.evaluation}
     warnings = []
     for method in methods:
@@ -38,6 +39,10 @@ def with_postprocess(
             else:
                 warnings.append(f"{name} is scored without {method.label}: {problem}")
     return replace(data, postprocess=served), warnings
+
+
+def _is_named_off(entry: Any) -> bool:
+    return isinstance(entry, dict) and "name" in entry and is_off(entry["name"])
 
 
 def _read(entry: Any, place: str) -> PostProcessor:

@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     model_validator,
@@ -94,6 +95,13 @@ class Resources(Block):
         if self.workers > 1 and self.gpus not in (None, 0, 1):
             raise ValueError("a share of a GPU needs `workers: 1`, since NCCL refuses to share one")
         return self
+
+
+class ImbalanceSettings(Block):
+    mix: dict[str, NonNegativeFloat] | None = None
+    identities: int | None = Field(None, ge=2)
+    tail: float | None = Field(None, ge=1)
+    seed: NonNegativeInt | None = None
 
 
 class StudyFile(Block):

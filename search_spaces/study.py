@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.errors import InputError
-from search_spaces.baselines import assign_baselines
+from search_spaces.baselines import assign_baselines, lost_baselines
 from search_spaces.cell import Cell
 from search_spaces.cell_checks import check_cells, senseless_cells, unrouted_sets
 from search_spaces.data_block import open_data
@@ -83,7 +83,9 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
     cells = grid.cells(data, folder, name)
     skipped = senseless_cells(cells)
     warnings += [f"Cell '{cell}' is skipped: {reason}." for cell, reason in skipped.items()]
+    left_out = [cell for cell in cells if cell.name in skipped]
     cells = assign_baselines([cell for cell in cells if cell.name not in skipped], document)
+    warnings += lost_baselines(cells, left_out, document)
     warnings += check_cells(cells, file.resources.workers, str(path))
     warnings += [
         f"{given.place} sets a key that `ablate` or `search` sets again, so its value may not run."

@@ -43,6 +43,14 @@ def test_a_front_of_any_table_is_the_one_that_its_csv_holds(tmp_path):
         fairsweep.draw_front(table, tmp_path / "front.csv", x="tmr")
 
 
+def test_a_front_takes_a_table_as_a_notebook_holds_it(tmp_path):
+    table = pd.DataFrame({"method": list("ab"), "tmr": [0.9, 0.8], "fpd": [0.3, 0.1], 2024: 1})
+    front = fairsweep.draw_front(table.set_index("method"), tmp_path / "front.csv")
+    assert sorted(front["label"]) == ["a", "b"]
+    with pytest.raises(fairsweep.InputError, match="read_results"):
+        fairsweep.draw_front("runs/study", tmp_path / "front.csv")
+
+
 def test_completion_offers_what_exists():
     assert "Study" in dir(fairsweep) and all(getattr(fairsweep, name) for name in dir(fairsweep))
     assert command("--version").stdout == f"fairsweep {fairsweep.__version__}\n"

@@ -13,7 +13,7 @@ _CHUNK = 1024
 
 
 @dataclass(frozen=True)
-class Pairs:
+class PairSample:
     scores: Floats
     left: Rows
     right: Rows
@@ -21,7 +21,7 @@ class Pairs:
 
 def sample_pairs(
     cohort: Cohort, limit: int = PAIR_LIMIT, across_groups: bool = False
-) -> tuple[Pairs, Pairs]:
+) -> tuple[PairSample, PairSample]:
     """Mated and impostor pairs: all of a kind, or `limit` of them drawn uniformly."""
     labels = cohort.labels
     group = np.zeros_like(labels.group) if across_groups else labels.group
@@ -32,7 +32,7 @@ def sample_pairs(
         np.searchsorted(key[order], key[order], side="right") for key in (keys, group)
     )
 
-    def draw(start: Rows, end: Rows) -> Pairs:
+    def draw(start: Rows, end: Rows) -> PairSample:
         ends = (end - start).cumsum()
         total = int(ends[-1])
         chosen = np.sort(np.random.default_rng(0).choice(total, min(total, limit), replace=False))
@@ -42,6 +42,6 @@ def sample_pairs(
         for offset in range(0, len(chosen), _CHUNK):
             part = slice(offset, offset + _CHUNK)
             scores[part] = np.einsum("ij,ij->i", cohort.unit[left[part]], cohort.unit[right[part]])
-        return Pairs(scores, left, right)
+        return PairSample(scores, left, right)
 
     return draw(np.arange(len(order)) + 1, identity_end), draw(identity_end, group_end)

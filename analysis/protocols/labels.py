@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 # The name of the one group of a set that has none.
 UNGROUPED = "all"
+# Between the classes of a crossing, as in `Asian/Female`.
+CROSSING = "/"
 # Indices of images.
 Rows = NDArray[np.intp]
 

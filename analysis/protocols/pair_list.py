@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.folds import FOLDS, contiguous_folds, fold_successes
+from analysis.folds import FOLDS, contiguous_folds, fold_attempts
 from analysis.histograms import COSINES
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol, rescored
 from analysis.protocols.labels import Labels
@@ -75,11 +75,6 @@ class PairList(Protocol):
                 folds = contiguous_folds(count)
             else:
                 continue
-            scores, scale = (
-                rescored(block, rescorer).scores,
-                rescorer.score_range if rescorer else COSINES,
-            )
-            successes = fold_successes(scores, block.left == block.right, folds, scale)
-            if successes is not None:
-                attempts.append(replace(block, scores=successes).pairs(np.arange(count)))
+            scale = rescorer.score_range if rescorer else COSINES
+            attempts.append(fold_attempts(rescored(block, rescorer), folds, scale))
         return {"accuracy": np.concatenate(attempts)}

@@ -8,16 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from analysis.differences import BETTER, UNDECIDED, UNTESTED, WORSE
 from analysis.report.canvas import add_footer, marker, panel_grid
 from analysis.report.style import COLOURS, GREY, INK, metric_name, wrapped
 from analysis.report.verdict_tables import comparison_caption
 from analysis.report.view import View
 
 _LOOKS = {
-    "better": ("diamond", COLOURS[0], None),
-    "worse": ("square", COLOURS[1], None),
-    "not distinguishable": ("circle", GREY, "white"),
-    "no verdict": ("x", GREY, None),
+    BETTER: ("diamond", COLOURS[0], None),
+    WORSE: ("square", COLOURS[1], None),
+    UNDECIDED: ("circle", GREY, "white"),
+    UNTESTED: ("x", GREY, None),
 }
 
 
@@ -48,8 +49,7 @@ def _forest(view: View, rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
     figure, panels = panel_grid(len(metrics), len(metrics), size, (24, 0))
     for axes, (metric, part) in zip(panels, metrics, strict=True):
         _draw(axes, part)
-        is_higher = view.front.objectives.get(metric)
-        hint = {True: " (better →)", False: " (← better)", None: ""}[is_higher]
+        hint = " (better →)" if view.front.objectives[metric] else " (← better)"
         axes.set(xlabel=f"Difference in {metric_name(metric)}{hint}", yticks=[])
         axes.set_ylim(len(names) - 0.2, -0.8)
     panels[0].set_yticks(range(len(names)), labels, size=7.5)

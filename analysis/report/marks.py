@@ -8,7 +8,7 @@ from matplotlib.colors import to_hex, to_rgb
 
 from analysis.differentials import Array
 from analysis.report.style import COLOURS, DAGGER, GREY, Styles, wrapped
-from analysis.results import RAW
+from analysis.results import RAW, SEED_STD
 
 # Lengths are typographic points.
 LARGE, SMALL = 7.0, 3.6
@@ -34,7 +34,7 @@ def make_marks(rows: pd.DataFrame, names: list[str], styles: Styles) -> pd.DataF
     has_interval = intervals.notna().any(axis=1)
     for axis, name in zip("xy"[-len(names) :], names, strict=True):
         marks[axis] = value = rows[name].astype(float)
-        spread = rows[f"{name}_std"].astype(float).where(~has_interval).fillna(0)
+        spread = rows[name + SEED_STD].astype(float).where(~has_interval).fillna(0)
         marks[f"{axis}_low"] = intervals[f"{name}_low"].fillna(value - spread)
         marks[f"{axis}_high"] = intervals[f"{name}_high"].fillna(value + spread)
     marks["bars"] = np.where(has_interval, INTERVAL, SPREAD)

@@ -64,10 +64,6 @@ def lay_out(front: Front, styles: Styles, *, keep_axes: bool = False) -> list[Pa
         for pair in pairs:
             pair.sort(key=lambda name: (name == "tmr", name.startswith(("tmr@", "accuracy"))))
     rows = front.distinct
-    if "front_chance" not in rows:
-        # No analysis made these: the mean of several runs' intervals is no interval of their mean.
-        ends = [f"{name}_{end}" for name in front.objectives for end in ("low", "high")]
-        rows.loc[rows["seeds"] > 1, rows.columns.intersection(ends)] = np.nan
     # Each search trial again under each post-processing would bury the rest.
     hidden = (rows["role"] == "search") & (rows["postprocess"] != RAW) & ~rows["on_front"]
     if hidden.any():

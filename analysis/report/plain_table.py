@@ -6,8 +6,9 @@ import pandas as pd
 
 from analysis.errors import InputError
 from analysis.fronts import Front, known_direction, study_front
-from analysis.results import CONTEXT_COLUMNS, LEADING_COLUMNS, VALIDATION, is_measure
-from analysis.tables import column_key, find_column
+from analysis.metrics import METRICS
+from analysis.results import CONTEXT_COLUMNS, LEADING_COLUMNS, SEED_STD, VALIDATION, is_measure
+from analysis.tables import column_key, find_column, with_plain_columns
 
 LISTED = "listed"  # the role of a row that came from no study
 
@@ -33,6 +34,7 @@ def table_front(
     if tmr_floor is not None and not 0 <= tmr_floor <= 1:
         raise InputError(f"--tmr-floor is a share of the best TMR, such as 0.9, not {tmr_floor:g}.")
     directions = _directions(maximize, minimize)
+    table = with_plain_columns(table)
     if table.empty:
         raise InputError("The table has no rows.")
     table = table.rename(columns=_usual_names(list(table.columns)))
@@ -67,6 +69,9 @@ def _usual_names(columns: list[str]) -> dict[str, str]:
 def _as_results(table: pd.DataFrame, goals: list[str]) -> tuple[pd.DataFrame, list[str]]:
     """The table with a study's columns, and the names of its settings."""
     table = table.reset_index(drop=True)
+    # A table that was averaged already may bring its spread, as `tmr_std`.
+    spreads = {f"{name}_std": name + SEED_STD for name in goals if name + SEED_STD not in table}
+    table = table.rename(columns={old: new for old, new in spreads.items() if old not in METRICS})
     words = [c for c in table.select_dtypes(exclude="number") if c not in goals]
     names = [c for c in (*_LABEL_COLUMNS, *words) if c in table and c not in _HONOURED_COLUMNS]
     numbered = pd.Series([f"row {index + 1}" for index in table.index])

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from analysis.fronts import SYNTHETIC_NOTE
-from analysis.report.canvas import MARKERS, drawing
+from analysis.report.canvas import MARKERS, drawing, save
 from analysis.report.style import series_styles
 
 _COLUMNS = 2
@@ -43,8 +43,7 @@ def save_residuals(
         note = "Means over the meta steps of each cell's final runs, ±1 std over seeds."
         note += f" {SYNTHETIC_NOTE}" if synthetic else ""
         figure.supxlabel(textwrap.fill(note, 75 * columns), fontsize=7, color="0.3")
-        for path in paths:
-            figure.savefig(path)
+    save(figure, paths)
 
 
 def _draw_variation(axes: Axes, table: pd.DataFrame, styles: dict[str, tuple[str, str]]) -> None:

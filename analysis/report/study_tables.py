@@ -76,7 +76,7 @@ def _importances(importances: pd.DataFrame) -> Parts:
         shares = shares.loc[shares.mean(axis=1).sort_values(ascending=False, kind="stable").index]
         for setting, values in shares.reindex(columns=metrics).iterrows():
             body.append([name, Entry(setting), *(Entry(_share(value)) for value in values)])
-        explained = rows.groupby("metric")["explained"].first().reindex(metrics).clip(lower=0)
+        explained = rows.groupby("metric")["explained"].first().reindex(metrics)
         body.append(
             [name, Entry("(variance explained)"), *(Entry(f"({_share(v)})") for v in explained)]
         )

@@ -1,10 +1,10 @@
 """The tables that judge models on a data set: comparisons, effects and the front's members."""
 
-import math
 from typing import Any
 
 import pandas as pd
 
+from analysis.differences import BETTER, WORSE
 from analysis.metrics import METRICS
 from analysis.report.marks import needs_group_labels
 from analysis.report.precision import UNDEFINED, Precision, seed_count
@@ -142,8 +142,8 @@ def _precisions(rows: pd.DataFrame, column: str) -> dict[str, Precision]:
 
 def _judgement(row: Any, precision: Precision) -> list[Entry]:
     interval = precision.interval(row.low, row.high, signed=True)
-    low, high = METRICS[row.metric].bounds if row.metric in METRICS else (0, math.inf)
-    tone = row.verdict if row.verdict in ("better", "worse") else ""
+    low, high = METRICS[row.metric].bounds
+    tone = row.verdict if row.verdict in (BETTER, WORSE) else ""
     return [
         Entry(precision.number(row.difference, signed=True), interval),
         Entry("none" if row.detectable > high - low else precision.number(row.detectable)),

@@ -56,7 +56,8 @@ class View:
     def notes(self, labels: Iterable[str] = ()) -> list[str]:
         """What a table or a figure of these models must say wherever it is copied to."""
         notes = [] if self._needing_labels.isdisjoint(labels) else [DAGGER_NOTE]
-        if self.name == VALIDATION:
+        is_searched = any(cell.search_trials for cell in self.findings.study.cells.values())
+        if self.name == VALIDATION and is_searched:
             notes.append("Validation chose the configurations, which flatters them.")
         return notes + [SYNTHETIC_NOTE] * self.is_synthetic
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from analysis.cells import is_number
 from analysis.errors import InputError, name_some
 from analysis.tables import column_key, find_column
+from analysis.text_table import is_number
 
 # As the value of a flag: do without, even if the file has such a column.
 NONE = "none"

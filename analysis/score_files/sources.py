@@ -1,7 +1,7 @@
 """A few columns of a table that may have tens of millions of rows.
 
 Text is read in blocks. pyarrow parses each block that is plain, and the tolerant reader of
-`analysis.cells` any other, so an odd line costs one slow block and an error still names its line.
+`analysis.text_table` any other. An odd line costs one slow block, and an error names its line.
 """
 
 import csv
@@ -19,7 +19,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
-from analysis import cells
+from analysis import text_table
 from analysis.errors import InputError
 from analysis.tables import decimal_mark, read_numbers
 
@@ -82,7 +82,7 @@ class _Text(Source):
     place = "line"
 
     def __init__(self, file: io.BufferedIOBase) -> None:
-        self._blocks = cells.text_blocks(file)
+        self._blocks = text_table.text_blocks(file)
         _, first = next(self._blocks, (None, ""))
         self._layout = _score_layout(first)
         self.sample = self._layout.cells(first)
@@ -149,17 +149,17 @@ class _Parquet(Source):
             start += len(batch)
 
 
-def _score_layout(text: str) -> cells.Layout:
+def _score_layout(text: str) -> text_table.Layout:
     """Unlike other tables, score files are often separated by spaces."""
-    delimiter = cells.find_delimiter(text)
-    if cells.share_split(text, delimiter) >= 0.5:
-        return cells.find_layout(text, delimiter)
+    delimiter = text_table.find_delimiter(text)
+    if text_table.share_split(text, delimiter) >= 0.5:
+        return text_table.find_layout(text, delimiter)
     # Blanked, so that the lines keep their numbers.
     text = "\n".join("" if line.startswith("#") else line for line in text.split("\n"))
-    line, row = cells.first_full_row(text, " ")
-    if len(row) in _BOB_HEADERS and (cells.is_number(row[-1]) or row[-1].lower() == "nan"):
-        return cells.Layout(" ", _BOB_HEADERS[len(row)], line - 1)
-    return cells.find_layout(text, " ")
+    line, row = text_table.first_full_row(text, " ")
+    if len(row) in _BOB_HEADERS and (text_table.is_number(row[-1]) or row[-1].lower() == "nan"):
+        return text_table.Layout(" ", _BOB_HEADERS[len(row)], line - 1)
+    return text_table.find_layout(text, " ")
 
 
 def _from_cells(rows: pd.DataFrame, number: str, mark: str, texts: list[str]) -> _Part:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.errors import InputError, name_some
-from analysis.protocols.labels import UNGROUPED
+from analysis.protocols.labels import CROSSING, UNGROUPED
 from analysis.score_files.columns import Ends
 
 # The codes of pairs that belong to no group.
@@ -85,7 +85,9 @@ def groups(
         group[(coded[0] == BLANK) | (coded[-1] == BLANK)] = BLANK
         present = np.flatnonzero(np.bincount(group[group >= 0]))
         pairs = (divmod(code, len(classes)) for code in present)
-        names = [f"{names[earlier]} {classes[own]}".strip() for earlier, own in pairs]
+        names = [
+            CROSSING.join(filter(None, (names[before], classes[own]))) for before, own in pairs
+        ]
         group = np.where(group < 0, group, np.searchsorted(present, group)).astype(np.int32)
     return group, tuple(names) if crossed else (UNGROUPED,)
 

@@ -67,9 +67,9 @@ def _read_source(
 
 def _read_mlflow(uri: str, experiment: str | None) -> pd.DataFrame:
     # MLflow takes seconds to import.
-    from analysis.mlflow_runs import read_results
+    from analysis.mlflow_runs import results_in_mlflow
 
-    return read_results(uri, experiment)
+    return results_in_mlflow(uri, experiment)
 
 
 def _member_lines(front: Front) -> list[str]:

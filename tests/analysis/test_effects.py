@@ -83,3 +83,17 @@ def test_importance_goes_to_the_setting_that_matters_once_there_are_enough_trial
     )
     assert found.at[("fpd", "lr"), "explained"] < 0.1
     assert importances_table(notes, trials[:19]).empty
+
+
+def test_an_effect_over_several_cells_is_flagged_for_their_unequal_training():
+    grid = {f"{a} {b}": {"head": a, "backbone": b} for a, b in itertools.product("xy", "sl")}
+    methods = dict.fromkeys(grid, method(groups=2))
+    study = SimulatedStudy(methods, {"test": People(0, 2, 20, 3)}, factors=grid, objectives=["tmr"])
+    notes = study.notes()
+    for name in ("y s", "y l"):
+        notes.cells[name].total_epochs = 9
+    effects = analyse(notes, study.results(), study.files.__getitem__).effects
+    assert effects.set_index("factor")["flags"].to_dict() == {
+        "head": ["Unequal training: 9 epochs against the other's 5."],
+        "backbone": [],
+    }

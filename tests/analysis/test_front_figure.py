@@ -1,6 +1,5 @@
 import json
 import re
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -95,8 +94,7 @@ def test_the_step_line_claims_nothing_that_no_member_reaches():
 
 
 def test_intervals_averaged_over_seeds_are_not_drawn_as_the_mean_s():
-    front = study_front(study(2), GOALS)
-    front = replace(front, points=front.points.assign(tmr_low=0.5, tmr_high=0.9))
+    front = study_front(study(2).assign(tmr_low=0.5, tmr_high=0.9), GOALS)
     names = [text.get_text() for text in rendered(front).legends[0].get_texts()]
     assert "±1 std over seeds" in names and "95% interval" not in names
 

@@ -54,8 +54,8 @@ def test_final_seeds_replace_the_lucky_search_seed():
     a, b = front.points.to_dict("records")
     assert (a["role"], a["seeds"], a["on_front"], b["on_front"]) == ("final", 3, False, True)
     assert a["tmr"] == pytest.approx(statistics.mean(tmrs))
-    assert a["tmr_std"] == pytest.approx(statistics.stdev(tmrs))
-    assert math.isnan(b["tmr_std"])
+    assert a["tmr_seed_std"] == pytest.approx(statistics.stdev(tmrs))
+    assert math.isnan(b["tmr_seed_std"])
 
 
 def test_a_test_set_never_chooses_the_front():
@@ -193,3 +193,12 @@ def test_hypervolume_is_the_share_of_the_unit_box_that_the_front_dominates():
         probes = random.random((40_000, 1, len(objectives)))
         share = (gains >= probes).all(axis=2).any(axis=1).mean()
         assert hypervolume(study_front(table, objectives)) == pytest.approx(share, abs=0.01)
+
+
+def test_the_spread_of_accuracy_over_seeds_is_not_that_between_groups():
+    rows = [row("A", 0.8, 0.2, s, accuracy=0.95 + s / 1000, accuracy_std=0.02) for s in range(3)]
+    (point,) = study_front(pd.DataFrame(rows), ["accuracy", "fpd"]).points.to_dict("records")
+    assert (point["accuracy_seed_std"], point["accuracy_std"]) == pytest.approx((0.001, 0.02))
+    paper = pd.DataFrame([{"accuracy": 0.9, "accuracy_std": 0.02, "tmr": 0.8, "tmr_std": 0.01}])
+    (point,) = table_front(paper, ["accuracy", "tmr"]).points.to_dict("records")
+    assert math.isnan(point["accuracy_seed_std"]) and point["tmr_seed_std"] == 0.01

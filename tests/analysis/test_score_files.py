@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from analysis import cells
+from analysis import text_table
 from analysis.errors import InputError
 from analysis.score_files import sources
 from analysis.score_files.columns import Choice
@@ -32,8 +32,8 @@ LINES = PLAIN.splitlines(keepends=True)
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """So that these small files go through both readers, as large ones do."""
-    monkeypatch.setattr(cells, "_SAMPLE_CHARACTERS", 600)
-    monkeypatch.setattr(cells, "_BLOCK_CHARACTERS", 600)
+    monkeypatch.setattr(text_table, "_SAMPLE_CHARACTERS", 600)
+    monkeypatch.setattr(text_table, "_BLOCK_CHARACTERS", 600)
     monkeypatch.setattr(sources, "_PARQUET_BATCH_ROWS", 50)
 
 
@@ -98,8 +98,10 @@ def test_every_way_of_saving_reads_the_same(read, content):
     [("plain", 1), ("decimal commas", 1), ("trailing separators", 1), ("blank row", 2)],
 )
 def test_only_the_first_block_and_odd_ones_take_the_slow_reader(read, monkeypatch, name, slow):
-    calls, tolerant = [], cells.Layout.cells
-    monkeypatch.setattr(cells.Layout, "cells", lambda *given: calls.append(1) or tolerant(*given))
+    calls, tolerant = [], text_table.Layout.cells
+    monkeypatch.setattr(
+        text_table.Layout, "cells", lambda *given: calls.append(1) or tolerant(*given)
+    )
     read(SAVED[name])
     assert len(calls) == slow < len(SAVED[name]) // 1200
 
@@ -184,7 +186,7 @@ BFW = """\
     ("groups", "names", "scores"),
     [
         ([], ("AM", "WM"), [0.6, 0.1, 0.8]),
-        (["e", "g"], ("A M", "W M"), [0.6, 0.1, 0.8]),
+        (["e", "g"], ("A/M", "W/M"), [0.6, 0.1, 0.8]),
         (["e1"], ("A", "W"), [0.6, 0.1, 0.2, 0.8]),
         (["g2,g1"], ("M",), [0.6, 0.1, 0.8, 0.3]),
     ],

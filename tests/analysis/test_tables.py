@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analysis.cells import Layout
 from analysis.errors import InputError
 from analysis.tables import _regular_cells, find_column, read_table, write_csv
+from analysis.text_table import Layout
 
 PLAIN = "method,tmr,pairs\nÅrc,0.7409,1200\nNA,0.5,7\n"
 

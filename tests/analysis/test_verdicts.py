@@ -1,16 +1,20 @@
 """What a study concludes, and what it flags."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from analysis.comparisons import unequal_effort
+from analysis.comparisons import BELOW_FLOOR, _levelled_down, unequal_effort
 from analysis.conclusion import conclusion
 from analysis.study_analysis import analyse
 from analysis.study_notes import CellNotes
 from benchmarks.simulated_study import SimulatedStudy
 from benchmarks.simulation import Method, People
-from tests.analysis.simulated import simulated_study
+from orchestrator.notes import study_notes
+from tests.analysis.simulated import method, simulated_study
+from tests.orchestrator.support import new_schedule, small_study
 
 
 @pytest.fixture(scope="module")
@@ -124,3 +128,43 @@ def test_a_data_set_that_nothing_is_scored_on_yet_has_an_empty_front(unscored):
         "unseen": 1,
         unscored: 0,
     }
+
+
+@pytest.mark.parametrize(
+    ("keys", "flag"),
+    [
+        ("imbalance.tail: 3", "imbalance.tail is 3 against the baseline's none."),
+        ("augment.flip.probability: 1", "augment.flip.probability is 1 against the baseline's 0.5"),
+        ("pretrain.head: cosface", "pretrain.head is cosface against the baseline's arcface. Also"),
+    ],
+)
+def test_a_study_files_unequal_training_is_flagged(tmp_path, keys, flag):
+    variants = f"variants={{A: {{}}, B: {{{keys}}}}}"
+    study = small_study(tmp_path, "pretrain.epochs=1", variants, "baseline=A")
+    cells = study_notes(new_schedule(study).plan(), None).cells
+    assert f"Unequal training: {flag}" in next(unequal_effort(cells["B"], cells["A"]))
+
+
+def test_evening_out_fmr_between_a_large_and_a_small_group_is_not_levelling_down():
+    def runs(rates):
+        measures = {"impostors/A": 40_000, "impostors/B": 10_000}
+        return SimpleNamespace(
+            first=SimpleNamespace(groups=["A", "B"], measures=measures),
+            by_seed={0: None},
+            values=lambda column, seeds: np.array([rates[column[-1]]]),
+        )
+
+    uneven = runs({"A": 1.2e-3, "B": 2e-4})
+    assert not list(_levelled_down(runs({"A": 1e-3, "B": 1e-3}), uneven, "fpd"))
+    assert list(_levelled_down(runs({"A": 1.2e-3, "B": 1.2e-3}), uneven, "fpd"))
+
+
+def test_without_validation_each_test_set_has_its_own_floor():
+    methods = {"Base": method(0.9, groups=2), "Even": method(0, groups=2)}
+    sets = {name: People(seed, 2, 40, 3) for seed, name in enumerate(["easy", "hard"])}
+    study = SimulatedStudy(methods, sets, "Base", seeds=[0, 1], fmr=0.05)
+    results = study.results()
+    results["min_tmr"] = (results["dataset"] == "hard").astype(float)
+    found = analyse(study.notes(), results, study.files.__getitem__).comparisons
+    flags = found[found["metric"] == "fpd"].set_index("dataset")["flags"]
+    assert BELOW_FLOOR in flags["hard"] and BELOW_FLOOR not in flags["easy"]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from analysis.errors import InputError
-from analysis.mlflow_runs import open_client, read_results
+from analysis.mlflow_runs import open_client, results_in_mlflow
 from analysis.protocols.base import unit_rows
 from orchestrator.notes import study_notes
 from orchestrator.store.trial_folder import TrialFolder, embeddings_name
@@ -107,7 +107,7 @@ def test_mlflow_alone_gives_the_same_rows_and_holds_the_report(swept):
     key = ["cell", "trial", "dataset", "postprocess"]
     ours, theirs = (
         table.sort_values(key, ignore_index=True)
-        for table in (outcome.results, read_results(outcome.tracking_uri, None))
+        for table in (outcome.results, results_in_mlflow(outcome.tracking_uri, None))
     )
     pd.testing.assert_frame_equal(theirs, ours, check_dtype=False)
     client = open_client(outcome.tracking_uri)

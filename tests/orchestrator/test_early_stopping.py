@@ -7,7 +7,7 @@ import optuna
 import pytest
 import torch
 
-from analysis.mlflow_runs import read_results
+from analysis.mlflow_runs import results_in_mlflow
 from orchestrator import ranking, search
 from orchestrator.dispatch import Dispatcher
 from orchestrator.progress import Progress
@@ -121,7 +121,7 @@ def test_promoted_trials_train_as_if_never_paused_and_stopped_ones_are_marked(tm
     stopped = outcome.results[outcome.results["status"] == "stopped"]
     assert stopped[["dataset", "epochs_trained"]].to_numpy().tolist() == [["validation", 1]] * 2
     assert not set(stopped["config"]) & set(outcome.fronts[0].points["config"])
-    assert sorted(read_results(outcome.tracking_uri, None)["status"]) == sorted(
+    assert sorted(results_in_mlflow(outcome.tracking_uri, None)["status"]) == sorted(
         outcome.results["status"]
     )
     client, runs = runs_in(outcome.files.local_path)

@@ -77,5 +77,5 @@ def test_drawing_loads_no_training_library_and_no_pyplot(output):
 def test_a_saved_front_can_be_the_source_of_another(output):
     run(".", Path("front.csv"))
     run("front.csv", Path("again.csv"))
-    kept = ["label", "tmr", "tmr_std", "fpd", "synthetic"]
+    kept = ["label", "tmr", "tmr_seed_std", "fpd", "synthetic"]
     pd.testing.assert_frame_equal(pd.read_csv("again.csv")[kept], pd.read_csv("front.csv")[kept])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from analysis.errors import InputError
-from analysis.mlflow_runs import read_results
+from analysis.mlflow_runs import results_in_mlflow
 from orchestrator.commands.plan import summarise
 from orchestrator.dispatch import Dispatcher
 from orchestrator.progress import Progress
@@ -101,7 +101,7 @@ def test_mlflow_gets_the_stage_the_residuals_and_the_classifiers(swept):
     assert trial.data.tags["starts_from"] == stage.data.tags["trial"]
     assert {"train/residual/group/C", "train/classifier_accuracy/pose"} <= set(trial.data.metrics)
     assert (folder / "residuals.png").exists() and (folder / "residuals.pdf").exists()
-    assert len(read_results(swept.tracking_uri, None)) == len(swept.results) == 4
+    assert len(results_in_mlflow(swept.tracking_uri, None)) == len(swept.results) == 4
 
 
 def model_of(outcome, trial):

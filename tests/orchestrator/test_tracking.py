@@ -9,7 +9,7 @@ import pytest
 
 import fairsweep
 from analysis.errors import InputError
-from analysis.mlflow_runs import fit_value, key_part, read_results
+from analysis.mlflow_runs import FORMAT_TAG, fit_value, key_part, results_in_mlflow
 from analysis.results import LEADING_COLUMNS
 from orchestrator.commands import pareto
 from tests.orchestrator.support import run_driver, run_tracked, runs_in, small_study
@@ -80,14 +80,14 @@ def test_each_trial_is_one_run_under_its_first_cell(swept):
 
 def test_mlflow_alone_gives_back_the_results_table(swept, tmp_path):
     shutil.copy(swept.files.local_path / "mlflow.db", tmp_path)
-    table = read_results(f"sqlite:///{tmp_path}/mlflow.db", None)
+    table = results_in_mlflow(f"sqlite:///{tmp_path}/mlflow.db", None)
 
     def ordered(frame):
         return frame.sort_values(["cell", "trial", "dataset"]).reset_index(drop=True)
 
     pd.testing.assert_frame_equal(ordered(table), ordered(swept.results))
     with pytest.raises(InputError, match="Did you mean 'small'"):
-        read_results(f"sqlite:///{tmp_path}/mlflow.db", "smal")
+        results_in_mlflow(f"sqlite:///{tmp_path}/mlflow.db", "smal")
 
 
 def test_every_source_gives_the_same_front(swept, tmp_path):
@@ -110,7 +110,7 @@ def test_a_moved_and_edited_study_keeps_its_runs_and_its_artifacts(moved, tmp_pa
     assert {run.info.run_id for run in after.values()} == {r.info.run_id for r in before.values()}
     assert after["ArcFace seed 1"].data.tags["current"] == "false"
     assert after["small: results"].info.artifact_uri.startswith(moved.as_uri())
-    from_mlflow = read_results(outcome.tracking_uri, "small")
+    from_mlflow = results_in_mlflow(outcome.tracking_uri, "small")
     assert set(from_mlflow["trial"]) == set(outcome.results["trial"])
     assert 1 not in set(from_mlflow["seed"])
 
@@ -145,3 +145,10 @@ def test_long_values_and_forbidden_names_are_logged_distinct_and_readable(moved)
     params = client.get_run(run_id).data.params
     assert len({params[key_part(name)] for name in names}) == len(names)
     assert key_part("recall@1").startswith("recall_1") and key_part("Asian") == "Asian"
+
+
+def test_an_experiment_from_a_newer_release_is_refused(moved):
+    client, _ = runs_in(moved)
+    client.set_experiment_tag(client.get_experiment_by_name("small").experiment_id, FORMAT_TAG, "9")
+    with pytest.raises(InputError, match=r"format 9.*Upgrade"):
+        results_in_mlflow(f"sqlite:///{moved}/mlflow.db", None)

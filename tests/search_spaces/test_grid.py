@@ -132,3 +132,13 @@ def test_a_factor_that_exists_only_for_searched_values(load):
     """
     assert [cell.baseline for cell in load(text).cells] == ["A, k=2", "A, k=5", "A, k=2"]
     assert [cell.name for cell in load(text, "search.trials=0").cells] == ["A", "B"]
+
+
+def test_a_cell_whose_matching_baseline_is_skipped_is_warned_of(load):
+    study = load("""
+        variants: {D: {pair_loss: descon}, P: {}}
+        ablate: {head: [arcface, centerface]}
+        baseline: D
+    """)
+    (warning,) = (text for text in study.warnings if "compared with" in text)
+    assert "'P, centerface' is compared with 'D, arcface'" in warning

@@ -71,3 +71,20 @@ def test_setting_a_searched_key_warns(load):
 )
 def test_mistakes(refusal, override, expected):
     assert expected in refusal(STUDY, override)
+
+
+@pytest.mark.parametrize("written", ["", ", validation: 0.1", ", validation: {share: 0.1}"])
+def test_a_key_can_be_added_to_a_validation_share(load, written):
+    def validation(*overrides):
+        return load(f"data: {{train: synthetic{written}}}", *overrides).data.evaluation[
+            "validation"
+        ]
+
+    strict = validation("data.validation.fmr=0.05")
+    assert strict.fmr == 0.05 and strict.images.fingerprint == validation().images.fingerprint
+    assert len(validation("data.validation.share=0.3").images) > 2 * len(strict.images)
+
+
+def test_a_setting_called_step_is_not_taken_for_a_ranges(load):
+    study = load("ablate: {head: [arcface, rl_rbn_like]}", "ablate.head.step=[0.01, 0.02]")
+    assert [cell.settings({}).get("head.step") for cell in study.cells] == [None, 0.01, 0.02]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from trainers.component import Component, Context
 from trainers.data.alignment import SIDE
-from trainers.data.test_sets.occluded import SQUARE_SIDES
+from trainers.data.variations import OCCLUSION_SIDES
 
 # Lengths below are in pixels of an aligned crop, and are scaled to the run's image size.
 
@@ -90,13 +90,13 @@ class Occlusion(Augmentation):
     """A black square of 5, 11, 17, 23 or 29 pixels in 112, as in MvCoM."""
 
     name = "occlusion"
-    level_names = ("none", *map(str, SQUARE_SIDES))
+    level_names = ("none", *map(str, OCCLUSION_SIDES))
     sides: Tensor
 
     def __init__(self, settings: Augmentation.Settings, context: Context) -> None:
         super().__init__(settings, context)
         scale = context.image_size / SIDE
-        sides = [0, *(max(1, round(size * scale)) for size in SQUARE_SIDES)]
+        sides = [0, *(max(1, round(size * scale)) for size in OCCLUSION_SIDES)]
         self.register_buffer("sides", torch.tensor(sides), persistent=False)
 
     def forward(self, images: Tensor, level: Tensor, position: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from analysis.errors import InputError, name_some, suggest
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Protocol
-from analysis.protocols.labels import UNGROUPED, Labels
+from analysis.protocols.labels import CROSSING, UNGROUPED, Labels
 from analysis.protocols.pair_list import PairList
 from analysis.protocols.templates import Templates
 from analysis.tables import column_key
@@ -23,8 +23,6 @@ from trainers.data.pose import POSE_CLASSES
 from trainers.data.problems import Problems
 from trainers.data.variations import GROUP, POSE, class_labels
 
-# Between the classes of a crossing, as in `Asian/Female`.
-_JOINT = "/"
 _MAX_GROUPS = 200
 
 
@@ -151,7 +149,7 @@ def _crossed(images: ImageSet, names: Sequence[str]) -> tuple[NDArray[np.int32],
         combination, found = pd.factorize(combination * count + column.codes, sort=True)
         classes = list(map(str, column.categories))
         combined = [(*combined[code // count], classes[code % count]) for code in found]
-    return combination.astype(np.int32), tuple(_JOINT.join(own) or UNGROUPED for own in combined)
+    return combination.astype(np.int32), tuple(CROSSING.join(own) or UNGROUPED for own in combined)
 
 
 def _with_pairs(images: ImageSet, protocol: PairList, kept: Mask) -> tuple[ImageSet, PairList]:

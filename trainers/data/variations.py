@@ -10,6 +10,8 @@ from trainers.data.image_set import ImageSet
 from trainers.data.pose import POSE_CLASSES, pose_bins
 
 GROUP, POSE, YAW = "group", "pose", "yaw"
+# Of MvCoM's black squares, in pixels of an aligned crop.
+OCCLUSION_SIDES = (5, 11, 17, 23, 29)
 UNLABELLED = -1
 # A column with more values than this holds measurements or names, not classes.
 MAX_CLASSES = 50

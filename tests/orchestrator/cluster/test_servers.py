@@ -8,7 +8,7 @@ import pytest
 from pyarrow import fs
 
 from analysis.errors import InputError
-from analysis.mlflow_runs import all_runs, open_client, read_results
+from analysis.mlflow_runs import all_runs, open_client, results_in_mlflow
 from benchmarks.processes import end_tree, wait_for_port
 from orchestrator.commands import pareto, status
 from orchestrator.ports import free_port
@@ -83,7 +83,7 @@ def test_workers_on_two_nodes_write_to_s3_and_no_credential_is_kept(
     results, files = stored_results(bucket), Files(bucket)
     assert set(results["status"]) == {"finished"}
     assert b"2 x CPU" in files.read(f"trials/{results['trial'][0]}/model.json")
-    pd.testing.assert_frame_equal(read_results(tracking, "remote"), results)
+    pd.testing.assert_frame_equal(results_in_mlflow(tracking, "remote"), results)
     status.run(bucket)
     pareto.run(bucket, tmp_path / "front.csv")
 

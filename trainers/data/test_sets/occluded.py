@@ -9,19 +9,18 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from trainers.data.alignment import SIDE
 from trainers.data.image_set import ImageSet, ImageSource
+from trainers.data.variations import OCCLUSION_SIDES
 from trainers.identifiers import digest, random_stream
 
 # Raise this whenever the same settings would cover other pixels.
 REVISION = 1
-# Of MvCoM's black squares, in pixels of an aligned crop.
-SQUARE_SIDES = (5, 11, 17, 23, 29)
 
 
 class OcclusionSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     # Sides of the black square, in pixels of 112. Each image gets one of them.
-    sizes: tuple[Annotated[int, Field(ge=1, le=SIDE)], ...] = Field(SQUARE_SIDES, min_length=1)
+    sizes: tuple[Annotated[int, Field(ge=1, le=SIDE)], ...] = Field(OCCLUSION_SIDES, min_length=1)
     seed: NonNegativeInt = 0
 
 
