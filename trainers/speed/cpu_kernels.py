@@ -5,6 +5,7 @@ built-in networks, whose layers make these calls.
 """
 
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +14,12 @@ from torch.nn import functional
 
 from trainers.speed.rules import Rules, per_channel
 
+_PROCESSOR = Path("/proc/cpuinfo")
+_IS_INTEL = _PROCESSOR.exists() and "GenuineIntel" in _PROCESSOR.read_text()
 # Measured: with fewer channels or more positions, a convolution is as quick as the product.
+# MKL multiplies more slowly on AMD. Timing both here would make a run's rounding unrepeatable.
 _LEAST_CHANNELS = 256
-_MOST_POSITIONS = 16
+_MOST_POSITIONS = 16 if _IS_INTEL else 4
 
 
 def cpu_kernels() -> Rules:

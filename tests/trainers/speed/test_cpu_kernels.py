@@ -16,7 +16,10 @@ from trainers.speed.cpu_kernels import cpu_kernels
     ("height", "width", "stride"), [(2, 2, 1), (4, 3, 1), (7, 8, 2), (1, 1, 2)]
 )
 @pytest.mark.parametrize("slopes", [1, 5])
-def test_the_cpu_kernels_equal_pytorchs_to_the_second_derivative(height, width, stride, slopes):
+def test_the_cpu_kernels_equal_pytorchs_to_the_second_derivative(
+    monkeypatch, height, width, stride, slopes
+):
+    monkeypatch.setattr("trainers.speed.cpu_kernels._MOST_POSITIONS", 16)
     torch.manual_seed(0)
     layers = nn.Sequential(nn.Conv2d(256, 5, 3, stride, padding=1), nn.PReLU(slopes)).double()
     nn.init.normal_(layers[1].weight)
