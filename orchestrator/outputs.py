@@ -37,7 +37,8 @@ def write_outputs(
         if last["hash"] == shown and all(map(files.exists, names)):
             return last["conclusion"]
     # Importing what draws takes seconds too.
-    from analysis.report.residuals import save_residuals
+    from analysis.report.canvas import save
+    from analysis.report.residuals import residual_figure
     from orchestrator.reporting import publish_report
 
     files.delete(_SHOWN)
@@ -46,8 +47,8 @@ def write_outputs(
     with tempfile.TemporaryDirectory(prefix="fairsweep-") as scratch:
         folder = Path(scratch)
         if len(residuals):
-            paths = [folder / name for name in RESIDUAL_FIGURES]
-            save_residuals(residuals, list(plan.cells), paths, plan.study.data.synthetic)
+            figure = residual_figure(residuals, list(plan.cells), plan.study.data.synthetic)
+            save(figure, [folder / name for name in RESIDUAL_FIGURES])
         else:
             for name in RESIDUAL_FIGURES:
                 files.delete(name)

@@ -70,7 +70,8 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
             bars.set(alpha=0.3, zorder=1.8)
         axes.add_collection(bars, autolim=False)
         points = marker(shape, size, colour, fill)
-        points.set(data=(group["x"], group["y"]), zorder=layer + 0.1, gid="points")
+        # A collapsed model does not set the scale, so it can lie on the very edge.
+        points.set(data=(group["x"], group["y"]), zorder=layer + 0.1, gid="points", clip_on=False)
         points.set_alpha(0.4 if size == SMALL and not on_front else 1)
         axes.add_line(points)
         if on_front:

@@ -3,12 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 from analysis.histograms import COSINES, Histograms, count_bins
+from analysis.report.canvas import save
 from analysis.report.figure import draw_figure
 from analysis.report.forest import comparison_figure
 from analysis.report.panel import cell_styles, lay_out
+from analysis.report.residuals import residual_figure
 from analysis.report.runs import run_links
 from analysis.report.score_curves import det_figure, tail_figure
 from analysis.report.study import write_report
@@ -100,6 +104,25 @@ def test_det_curves_and_tails_agree_with_counting_scores(findings):
     assert 10 ** dot.get_xydata()[0] == pytest.approx(rates)
     tails = tail_figure(view).axes[0].lines[:2]
     assert [10 ** np.interp(0.25, *line.get_data()) for line in tails] == pytest.approx(rates)
+
+
+def test_residuals_run_from_common_to_rare_and_the_saved_figure_is_whole(tmp_path):
+    classes = [("rare", 0.1, 0.06), ("common", 0.9, 0.02)]
+    table = pd.DataFrame(
+        {"cell": "B", "seed": seed, "variation": variation}
+        | {"class": name, "share": share, "residual": residual + 0.02 * seed}
+        for variation in ("group", "pose")
+        for name, share, residual in classes
+        for seed in (0, 1)
+    )
+    figure = residual_figure(table, ["A", "B"], synthetic=True)
+    for axes in figure.axes:
+        labels = [label.get_text() for label in axes.get_yticklabels()]
+        assert labels == ["common\n90.0%", "rare\n10.0%"]
+        assert axes.lines[0].get_xydata() == pytest.approx(np.array([[0.03, 0], [0.07, 1]]))
+    save(figure, [tmp_path / "residuals.png"])
+    pixels = np.asarray(Image.open(tmp_path / "residuals.png").convert("L"))
+    assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255
 
 
 def test_data_sets_whose_names_look_alike_get_files_of_their_own(findings):
