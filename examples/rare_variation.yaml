@@ -35,5 +35,7 @@ variants:
 
 objectives: [tmr, fpd]
 fmr: 1e-2
-seeds: [10, 11, 12, 13, 14, 15]
+# The gain is about as large as its spread between seeds, so a handful would not size it.
+seeds: [20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31,
+        32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43]
 baseline: Class margin only
