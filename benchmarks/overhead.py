@@ -17,6 +17,7 @@ from benchmarks.studies import study_of
 from orchestrator.driver import run_study
 
 _WINDOW = 80
+_EARLY = 100  # the trial that ends the early window
 
 
 class Watcher(logging.Handler):
@@ -38,6 +39,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
+    if trials <= _EARLY:
+        parser.error(f"--trials must be over {_EARLY}, the trial that the last is compared with")
     space = {
         key: {"low": 0.01, "high": 0.5, "log": True} for key in ("optimizer.lr", "head.margin")
     }
@@ -61,13 +64,13 @@ def main() -> None:
 
     marks, costs = watcher.marks, []
     print(f"{trials} trials, {watcher.slots} at a time: {whole:.0f} s from start to outputs")
-    for end in (100, trials):
+    for end in (_EARLY, trials):
         costs.append((marks[end - 1][0] - marks[end - 1 - _WINDOW][0]) / _WINDOW)
         print(
             f"the {_WINDOW} trials up to {end}: {costs[-1]:.2f} s on the clock each, or "
             f"{costs[-1] * watcher.slots:.2f} s of a worker, training included"
         )
-    growth = (marks[trials - 1][1] - marks[99][1]) / max(1, trials - 100)
+    growth = (marks[trials - 1][1] - marks[_EARLY - 1][1]) / (trials - _EARLY)
     print(
         f"late over early: {costs[1] / costs[0]:.2f}; driver memory: {growth / 1e6:.2f} MB a trial"
     )
