@@ -1,12 +1,9 @@
-import os
-import subprocess
-import sys
 from functools import partial
 
 import pytest
 import torch
 
-from tests.support import ROOT
+from tests.support import run_two_ranks
 from tests.trainers import contract, pair_formulas
 from tests.trainers.support import (
     assert_identical,
@@ -24,20 +21,7 @@ def ranks(tmp_path_factory, request):
     selected = (item for item in request.session.items if "ranks" in item.fixturenames)
     names = [item.callspec.params["name"] for item in selected if "name" in item.fixturenames]
     folder = tmp_path_factory.mktemp("workers")
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tests.trainers.two_workers", str(rank), folder, *names],
-            cwd=ROOT,
-            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        )
-        for rank in range(2)
-    ]
-    try:
-        assert [process.wait(timeout=600) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+    run_two_ranks("tests.trainers.two_workers", folder, *names)
     return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in range(2)]
 
 

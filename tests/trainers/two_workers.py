@@ -3,13 +3,9 @@
 The names are those of the components to hold to the contract.
 """
 
-import sys
-from datetime import timedelta
-from pathlib import Path
-
 import torch
-from torch import distributed
 
+from tests.support import join_two_ranks
 from tests.trainers import contract
 from tests.trainers.support import (
     PLAIN_BACKBONE,
@@ -62,9 +58,6 @@ def fine_tune(training):
 
 
 def main(rank, folder, names):
-    distributed.init_process_group(
-        "gloo", (folder / "store").as_uri(), timedelta(seconds=120), world_size=2, rank=rank
-    )
     with float64():
         training = make_training(TRIAL, rank=rank, count=2)
         results = {"epochs": [record_epoch(training) for _ in range(2)]}
@@ -80,8 +73,8 @@ def main(rank, folder, names):
         make_training({"backbone.dropout": 0.2}, rank=rank, count=2)
     )
     torch.save(results, folder / f"{rank}.pt")
-    distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
+    with join_two_ranks() as arguments:
+        main(*arguments)

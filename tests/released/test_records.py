@@ -18,11 +18,11 @@ from tests.orchestrator.support import new_schedule
 from trainers.loop import Training
 from trainers.worker import Worker
 
-GOLDEN = Path(__file__).with_name("golden")
+RECORDS = Path(__file__).with_name("records")
 
 
 def test_a_stored_output_opens_whole_with_the_same_ids(tmp_path):
-    folder = shutil.copytree(GOLDEN, tmp_path / "golden")
+    folder = shutil.copytree(RECORDS, tmp_path / "records")
     plan = new_schedule(load_study(folder / "study.yaml")).plan()
     assert plan.runs_left() == 0
     stored = read_table(folder / "output/results.csv", text=["meta.shuffle"]).drop(columns="run_id")
@@ -51,21 +51,21 @@ def layouts(study):
 
 
 def test_weights_keep_their_layout():
-    assert layouts(load_study(GOLDEN / "study.yaml")) == json.loads(
-        (GOLDEN / "layouts.json").read_text()
+    assert layouts(load_study(RECORDS / "study.yaml")) == json.loads(
+        (RECORDS / "layouts.json").read_text()
     )
 
 
 def test_a_stored_cap_is_read(tmp_path):
     (tmp_path / "caps").mkdir()
-    (tmp_path / "caps/1.5.json").write_text((GOLDEN / "cap.json").read_text())
+    (tmp_path / "caps/1.5.json").write_text((RECORDS / "cap.json").read_text())
     assert Records(Files(str(tmp_path))).capped_trials(1.5) == {"search": 3}
 
 
 def test_a_stored_output_is_reported_on_from_its_evidence(tmp_path):
-    output = shutil.copytree(GOLDEN / "output", tmp_path / "output")
+    output = shutil.copytree(RECORDS / "output", tmp_path / "output")
     report.run(str(output))
     name = "tables/comparison-unseen.csv"
     pd.testing.assert_frame_equal(
-        *(read_table(each / name) for each in (output, GOLDEN / "output"))
+        *(read_table(each / name) for each in (output, RECORDS / "output"))
     )

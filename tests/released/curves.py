@@ -1,0 +1,68 @@
+"""Trains the recipes of curves.yaml as a sweep's workers do, and collects their loss curves.
+
+    python -m tests.released.curves      adds the curves of recipes that curves.json lacks
+
+The curves are stored by recipe id, and a stored one is never replaced: a change that moves a
+curve must change the id too, by raising a revision.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from orchestrator.job import Job, Workspace, run_job
+from orchestrator.store.files import Files
+from orchestrator.store.trial_folder import TrialFolder
+from search_spaces.study import load_study
+from tests.support import join_two_ranks, run_two_ranks
+from trainers.worker import Worker
+
+STUDY, STORED = (Path(__file__).with_name(name) for name in ("curves.yaml", "curves.json"))
+# A cell and its number of workers.
+CASES = [("ArcFace", 1), ("DeSCon", 1), ("MvCoM", 1), ("Staged", 1), ("DeSCon", 2)]
+
+
+def _recipes(study, cell):
+    recipe = study.cell(cell).recipe({}, 0)
+    return [recipe.stage, recipe] if recipe.stage else [recipe]
+
+
+def _train(study, cell, folder, worker):
+    workspace = Workspace(Files(str(folder)), study.data, STUDY.parent)
+    for recipe in _recipes(study, cell):
+        run_job(Job(recipe, recipe.settings["epochs"], ()), workspace, worker)
+
+
+def train_curves(cell, workers, folder):
+    """Each epoch's mean losses and last rate, for the cell's run and any stage before it."""
+    study = load_study(STUDY)
+    if workers == 1:
+        _train(study, cell, folder, Worker())
+    else:
+        run_two_ranks("tests.released.curves", folder, cell)
+    curves = {}
+    for recipe in _recipes(study, cell):
+        epochs = TrialFolder(Files(str(folder)), recipe.id).state().epochs
+        names = [name for name in epochs[0].curves if name.endswith("loss") or name == "lr"]
+        curves[f"{cell} on {workers}: {recipe.id}"] = {
+            name: [float(f"{epoch.curves[name]:.7g}") for epoch in epochs] for name in names
+        }
+    return curves
+
+
+def _store():
+    stored, found = json.loads(STORED.read_text()), {}
+    for cell, workers in CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            found |= train_curves(cell, workers, Path(folder))
+    kept = {run: stored.get(run, curves) for run, curves in found.items()}
+    STORED.write_text(json.dumps(kept, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        _store()
+    else:
+        with join_two_ranks() as (rank, folder, (cell,)):
+            _train(load_study(STUDY), cell, folder, Worker(rank=rank, count=2))
