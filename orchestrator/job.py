@@ -31,7 +31,7 @@ from orchestrator.store.trial_folder import (
     checkpoint_name,
     embeddings_name,
 )
-from trainers import registry
+from trainers import registry, revisions
 from trainers.assembly import Assembly, revisions_of
 from trainers.backbones.base import Embedder
 from trainers.data.image_set import ImageSet
@@ -205,7 +205,7 @@ class _Run:
         job, seen = self._job, images.pixels_id
         if registry.routes_by_group(job.recipe.settings["adapter"]):
             seen = digest(images.fingerprint, images.labels.group_names)
-        name = embeddings_name(job.epoch, seen)
+        name = embeddings_name(job.epoch, revisions.revised(seen, embedding=revisions.EMBEDDING))
         with suppress(DamagedRecordError):
             return np.load(io.BytesIO(self.folder.read(name)))
         embeddings = self._validation

@@ -10,12 +10,13 @@ from trainers.recipe import Recipe, hashed_settings
 from trainers.registry import is_plug_in
 
 _INPUTS = {
-    "train": "the training data or their split changed",
+    "train": "the training data, their decoding or their split changed",
     "labels": "the labels of its variations have changed",
     "meta": "the meta set or the labels of its variations changed",
     "weights": "the starting weights changed",
     "pretrain": "the pre-training changed",
 }
+_STEPS = {"loop": "the training loop", "embedding": "the embeddings that the head starts from"}
 
 
 class Reasons:
@@ -48,7 +49,7 @@ class Reasons:
             if old["inputs"].get(key) != fingerprint:
                 yield _INPUTS[key]
         for prefix, revision in recipe.revisions.items():
-            name = recipe.settings.get(prefix) or prefix.partition(".")[2]
+            name = _STEPS.get(prefix) or recipe.settings.get(prefix) or prefix.partition(".")[2]
             if old["revisions"].get(prefix) == revision:
                 continue
             if is_plug_in(name):

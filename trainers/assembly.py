@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from analysis.errors import InputError, name_some
-from trainers import registry
+from trainers import registry, revisions
 from trainers.backbones.base import Embedder, in_channels_last
 from trainers.component import ComponentSettings, Context
 from trainers.data.image_set import ImageSet
@@ -40,7 +40,12 @@ def named_components(settings: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
 
 
 def revisions_of(settings: Mapping[str, Any]) -> dict[str, str]:
-    return {prefix: registry.revision(*name) for prefix, name in named_components(settings).items()}
+    """Of the code that trains these settings: each component by its prefix, and other steps."""
+    steps = revisions.raised(loop=revisions.LOOP)
+    if settings["pretrain"] or settings["weights"]:
+        steps |= revisions.raised(embedding=revisions.EMBEDDING)
+    components = named_components(settings).items()
+    return {prefix: registry.revision(*name) for prefix, name in components} | steps
 
 
 def variation_classes(augment: Sequence[str], data: StudyData) -> dict[str, tuple[str, ...]]:

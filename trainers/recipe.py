@@ -21,7 +21,7 @@ class Recipe:
     seed: int
     # Content fingerprints of what the run reads, such as its training split.
     inputs: Mapping[str, str]
-    # Per component: its `revision`, or a hash of its source if it is a plug-in.
+    # Per component its `revision`, or a hash of a plug-in's source; and see `trainers.revisions`.
     revisions: Mapping[str, str]
     # The run that this one starts from. `inputs` names it too.
     stage: "Recipe | None" = None

@@ -18,9 +18,6 @@ if TYPE_CHECKING:
     from analysis.assessment import Assessment
     from analysis.postprocess.base import Rescorer
 
-# Raised by a change to what `assess` returns, so that stored embeddings are scored again.
-SCORING_REVISION = 2
-
 Embeddings = NDArray[np.floating]
 # The dot products [m, n] of unit rows [m, d] and [n, d]. A caller with a GPU can pass its own.
 BlockScorer = Callable[[Embeddings, Embeddings], NDArray[np.floating]]

@@ -110,7 +110,9 @@ def test_plan_says_why_it_trains_again(tmp_path, search):
 
     run_schedule(study(), limit=1)
     assert reasons(study("seeds=[0, 1]")) == []
-    assert reasons(study("data.split_seed=1")) == ["the training data or their split changed"]
+    assert reasons(study("data.split_seed=1")) == [
+        "the training data, their decoding or their split changed"
+    ]
     assert reasons(study(margin=0.2)) == ["the plug-in reasoned:Mine was edited"]
     (tmp_path / "reasoned.py").unlink()
     sys.path.remove(str(tmp_path))

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.protocols.labels import Labels
+from trainers import revisions
 from trainers.data.encoded_images import EncodedImages
 from trainers.identifiers import digest
 
@@ -92,7 +93,10 @@ class ImageSet:
     @cached_property
     def pixels_id(self) -> str:
         """Identifies the images and their order, wherever the files lie."""
-        return digest(self.hashes.astype("<u8").tobytes())
+        content = digest(self.hashes.astype("<u8").tobytes())
+        if self.synthetic:
+            return content
+        return revisions.revised(content, decoding=revisions.DECODING)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.progress import progress
+from trainers import revisions
 from trainers.data.cache import cache_file, load_arrays, save_arrays
 from trainers.data.encoded_images import EncodedImages, content_hash, open_image
 from trainers.identifiers import digest
@@ -21,7 +22,8 @@ _KEPT_PER_ENTRY, _ALWAYS_KEPT = 2, 2_000_000
 
 
 def survey_file(source: EncodedImages) -> Path:
-    return cache_file(f"images-{digest(os.fsencode(source.location.absolute()))}")
+    location = digest(os.fsencode(source.location.absolute()))
+    return cache_file(f"images-{revisions.revised(location, decoding=revisions.DECODING)}")
 
 
 def survey(source: EncodedImages) -> tuple[NDArray[np.uint64], NDArray[np.uint16], dict[int, str]]:

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.protocols.labels import Labels
+from trainers import revisions
 from trainers.data.cache import cache_file, load_arrays, save_arrays
 from trainers.data.encoded_images import EncodedImages, file_stamp
 from trainers.data.formats import Layout, ReadOptions
@@ -40,7 +41,7 @@ def cached_index(
     file = cache_file(f"index-{digest(repr(keys))}")
     # Before the set is read, so that a change made meanwhile is noticed next time.
     inputs = list(map(str, [*layout.inputs(path, options), *tables]))
-    state = digest(_code_id(), _stamp(inputs))
+    state = digest(_code_id(), revisions.DECODING, revisions.TABLES, _stamp(inputs))
     # To list all problems is to look at everything.
     if not options.problems.keep_going and (arrays := load_arrays(file)) is not None:
         stored = json.loads(arrays["index"].tobytes())

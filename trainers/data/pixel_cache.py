@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 from trainers.data.image_set import ImageSet
 from trainers.identifiers import digest
 
-# Raised by a change to how images are decoded, aligned or resized.
-_REVISION = 1
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -44,7 +42,7 @@ def open_cache(images: ImageSet, size: int, limit: int | None) -> PixelCache | N
         return None
     try:
         # After a power cut the marks may have reached the disk without their pixels.
-        key = digest(_REVISION, PIL.__version__, _BOOT_ID.read_text(), images.pixels_id, size)
+        key = digest(PIL.__version__, _BOOT_ID.read_text(), images.pixels_id, size)
         folder.mkdir(mode=0o700, exist_ok=True)
         if folder.lstat().st_uid != os.getuid():
             return None

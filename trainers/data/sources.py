@@ -12,6 +12,7 @@ from analysis.errors import InputError, suggest
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Protocol
 from analysis.protocols.labels import Labels
+from trainers import revisions
 from trainers.data import synthetic, test_sets
 from trainers.data.checking import check_alignment
 from trainers.data.folders import FOLDERS
@@ -103,7 +104,7 @@ def open_synthetic(settings: synthetic.SyntheticSettings, population: str) -> Im
         tuple(faces.group_names),
     )
     # The settings decide every pixel, so they stand in for the content.
-    content = digest(synthetic.REVISION, settings.model_dump(exclude_none=True), population)
+    content = digest(revisions.SYNTHETIC, settings.model_dump(exclude_none=True), population)
     rows = np.arange(len(faces.identity))
     hashes = np.uint64(int(content, 16)) ^ rows.astype(np.uint64)
     columns = {

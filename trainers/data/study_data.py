@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from analysis.postprocess.base import PostProcessor
-from analysis.protocols.base import SCORING_REVISION, Protocol
+from analysis.protocols.base import Protocol
 from analysis.results import RAW, VALIDATION
+from trainers import revisions
 from trainers.data.image_set import ImageSet
 from trainers.data.variations import UNLABELLED, class_labels, labelled_variations
 from trainers.identifiers import digest
@@ -22,9 +23,8 @@ class EvaluationSet:
     def id(self) -> str:
         """Equal for two sets exactly when a model has the same measures on both."""
         groups = self.images.labels.group_names
-        return digest(
-            SCORING_REVISION, self.images.fingerprint, groups, self.protocol.content(), self.fmr
-        )
+        content = self.images.fingerprint, groups, self.protocol.content(), self.fmr
+        return revisions.revised(digest(revisions.SCORING, *content), embedding=revisions.EMBEDDING)
 
 
 @dataclass(frozen=True, eq=False)

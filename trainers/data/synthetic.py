@@ -11,9 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from trainers.data.face_drawing import Shot, Traits, draw_face
 from trainers.data.rounding import by_largest_remainder
 
-# Raise this whenever the same settings would give different images.
-REVISION: int = 1
-
 _MIN_GROUP_SIZE = 2  # A group needs two people to have an impostor pair.
 _MILD_YAW = (0.0, 15.0)
 _STRONG_YAW = (40.0, 75.0)

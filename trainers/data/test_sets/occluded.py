@@ -7,13 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
+from trainers import revisions
 from trainers.data.alignment import SIDE
 from trainers.data.image_set import ImageSet, ImageSource
 from trainers.data.variations import OCCLUSION_SIDES
 from trainers.identifiers import digest, random_stream
-
-# Raise this whenever the same settings would cover other pixels.
-REVISION = 1
 
 
 class OcclusionSettings(BaseModel):
@@ -44,5 +42,5 @@ class _Occluded:
 def occlude(images: ImageSet, settings: OcclusionSettings) -> ImageSet:
     """The same images in the same order, each with one black square at a seeded place."""
     source: ImageSource = _Occluded(images, settings)
-    mark = np.uint64(int(digest("occlude", REVISION, settings.model_dump()), 16))
+    mark = np.uint64(int(digest("occlude", revisions.OCCLUSION, settings.model_dump()), 16))
     return replace(images, source=source, rows=np.arange(len(images)), hashes=images.hashes ^ mark)
