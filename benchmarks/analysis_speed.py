@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from analysis.report.study import write_report
+from analysis.report.write import write_report
 from benchmarks.calibration import FAIR, SCENARIOS, UNFAIR
-from benchmarks.simulated_study import SimulatedStudy
-from benchmarks.simulation import People
+from testbed.simulated_study import SimulatedStudy
+from testbed.simulation import People
 
 
 def time_intervals() -> None:

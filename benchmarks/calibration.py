@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from analysis.comparisons import comparisons_table
-from analysis.differences import BETTER, WORSE
-from analysis.estimates import estimates_table
-from analysis.final_runs import Evidence, final_runs
-from benchmarks.simulated_study import SimulatedStudy
-from benchmarks.simulation import Method, People
+from analysis.verdicts.comparisons import comparisons_table
+from analysis.verdicts.final_runs import Evidence, final_runs
+from analysis.verdicts.paired_test import BETTER, WORSE
+from analysis.verdicts.seed_means import estimates_table
+from testbed.simulated_study import SimulatedStudy
+from testbed.simulation import Method, People
 
 UNFAIR = Method([0.35, 0.1, -0.1, -0.35], [2.9, 3.2, 3.2, 3.4])
 FAIR = Method([0.0] * 4, [3.2] * 4)

@@ -21,11 +21,11 @@ import pandas as pd
 import psutil
 import torch
 
-from analysis.mlflow_runs import all_runs, open_client
-from benchmarks.local_cluster import LocalCluster
-from benchmarks.processes import end_tree
+from analysis.results.mlflow_runs import all_runs, open_client
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
+from testbed.local_cluster import LocalCluster
+from testbed.processes import end_tree
 
 VICTIMS = ("worker", "driver", "node")
 _SECONDS_OF_PATIENCE = 300

@@ -21,9 +21,9 @@ import pandas as pd
 from PIL import Image
 
 from benchmarks.measuring import clocks, in_new_process, peak_bytes
-from benchmarks.packs import write_pack
+from testbed.packs import write_pack
 from trainers.data.image_set import ImageSet
-from trainers.data.sources import open_set
+from trainers.data.open import open_set
 from trainers.data.split import split_identities
 
 _GROUPS = ("Caucasian", "Indian", "Asian", "African")
@@ -98,8 +98,8 @@ def open_again(path: Path) -> dict[str, float]:
 
 def _sample(train: ImageSet) -> dict[str, float]:
     # Only now, so that torch is not in the memory measured above.
+    from trainers.batches.samplers import MatedSampler, RandomSampler
     from trainers.component import Context
-    from trainers.data.samplers import MatedSampler, RandomSampler
 
     labels, results = train.labels, dict[str, float]()
     context = Context(

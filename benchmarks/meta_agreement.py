@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.studies import study_of, training_of
+from testbed.studies import study_of, training_of
 from trainers.loop import Training
 from trainers.meta.look_ahead import LookAhead
 from trainers.meta.mvcom import MvCoM

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.func import functional_call
 
 from benchmarks.measuring import Rounds, Work
-from benchmarks.studies import stepper, study_of, training_of
+from testbed.studies import stepper, study_of, training_of
 from trainers.loop import Training
 from trainers.meta.look_ahead import LookAhead
 from trainers.meta.mvcom import MvCoM

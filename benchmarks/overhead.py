@@ -13,8 +13,8 @@ import time
 
 import psutil
 
-from benchmarks.studies import study_of
 from orchestrator.driver import run_study
+from testbed.studies import study_of
 
 _WINDOW = 80
 _EARLY = 100  # the trial that ends the early window

@@ -8,8 +8,8 @@ Both run in Tune's reused actors. Timing starts once every actor has finished it
 import argparse
 import tempfile
 
-from benchmarks.studies import study_of
 from orchestrator.driver import run_study
+from testbed.studies import study_of
 
 
 def trials_an_hour(share: float, trials: int) -> float:

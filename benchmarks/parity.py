@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.studies import study_of
 from orchestrator.console import show_log
 from orchestrator.driver import run_study
+from testbed.studies import study_of
 
 STUDY = {
     "data": {

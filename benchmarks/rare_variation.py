@@ -17,10 +17,10 @@ import pandas as pd
 from scipy import stats
 
 from analysis.protocols.base import unit_rows
-from analysis.residuals import mean_residuals
+from analysis.results.residual_curves import mean_residuals
 from orchestrator.console import show_log
 from orchestrator.driver import Outcome, run_study
-from orchestrator.plan import Trial
+from orchestrator.planning.plan import Trial
 from orchestrator.store.trial_folder import TrialFolder, embeddings_name
 from search_spaces.study import load_study
 

@@ -96,7 +96,7 @@ def assess(name: str, share: float, device: str) -> str:
 
 
 def read_pair_list(share: float) -> str:
-    from trainers.data.test_sets.template_pairs import read_whole_numbers
+    from trainers.data.formats.template_pairs import read_whole_numbers
 
     random, count = np.random.default_rng(0), round(15_658_489 * share**2)
     with tempfile.TemporaryDirectory() as scratch:

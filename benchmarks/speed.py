@@ -19,9 +19,9 @@ import torch
 
 from benchmarks.incumbent import Incumbent, PackedFaces
 from benchmarks.measuring import Rounds, Work, in_new_process, seconds
-from benchmarks.packs import pack_drawn_faces
-from benchmarks.studies import stepper, study_of, training_of
 from search_spaces.study import Study
+from testbed.packs import pack_drawn_faces
+from testbed.studies import stepper, study_of, training_of
 from trainers.assembly import Assembly
 from trainers.footprint import footprint
 from trainers.loop import Training

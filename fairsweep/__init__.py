@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from trainers.step import Step
     from trainers.weightings import Weighting
 
-# A file that tells each private package from a user's of the same name.
+# A file or folder that tells each private package from a user's of the same name.
 _LANDMARKS = {
-    "analysis": "fronts.py",
+    "analysis": "verdicts",
     "orchestrator": "driver.py",
-    "search_spaces": "cell.py",
+    "search_spaces": "cells",
     "trainers": "recipe.py",
 }
 # Imported on first use, so that reading results loads no torch.

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.errors import InputError
-from analysis.report.front import member_table, save_fronts
-from analysis.report.plain_table import table_front
+from analysis.fronts.from_table import table_front
+from analysis.report.pareto.save import member_table, save_fronts
 from orchestrator.store.files import stored_results
 
 
@@ -18,7 +18,7 @@ class Study:
         self, file: str | Path, *, overrides: Sequence[str] = (), output: str | Path | None = None
     ) -> None:
         """`overrides` are `KEY=VALUE` texts, as `--set` takes them."""
-        from orchestrator.job_copy import with_lasting_output
+        from orchestrator.store.lasting_output import with_lasting_output
         from search_spaces.study import load_study
 
         overrides = [overrides] if isinstance(overrides, str) else overrides

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from analysis.errors import InputError, StorageError, without_credentials
-from orchestrator import flags
+from orchestrator.commands import flags
 
 BAD_INPUT = 2
 
@@ -193,7 +193,7 @@ def inspect(
 ) -> None:
     """Show what a data set holds and what is wrong with it."""
     from orchestrator.commands import inspect
-    from trainers.data.formats import ReadOptions
+    from trainers.data.reading.reader import ReadOptions
 
     labels, exclude = (file and file.expanduser() for file in (labels, exclude))
     options = ReadOptions(format, labels=labels, exclude=exclude)
@@ -229,7 +229,7 @@ def audit(
 
     Columns are detected by their names where that is unambiguous.
     """
-    from analysis.score_files.columns import Choice
+    from analysis.score_files.column_roles import Choice
     from orchestrator.commands import audit
 
     choice = Choice(score, label, group or (), identity, fold)
@@ -258,7 +258,7 @@ def evaluate(
 ) -> None:
     """Measure a trained model's accuracy and fairness on a test set."""
     from orchestrator.commands import evaluate
-    from trainers.data.formats import ReadOptions
+    from trainers.data.reading.reader import ReadOptions
 
     options = ReadOptions(
         format=format,

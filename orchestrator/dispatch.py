@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from analysis.errors import InputError
-from orchestrator import disk, time_cap
 from orchestrator.console import format_bytes
-from orchestrator.job import Job
-from orchestrator.plan import CellPlan, Trial
-from orchestrator.progress import Progress
-from orchestrator.schedule import Schedule
-from orchestrator.search import propose
-from orchestrator.status_file import write_status
+from orchestrator.jobs.run import Job
+from orchestrator.outputs.status_file import write_status
+from orchestrator.planning import eviction, time_cap
+from orchestrator.planning.plan import CellPlan, Trial
+from orchestrator.planning.planner import Schedule
+from orchestrator.planning.search import propose
 from orchestrator.store.records import Proposal
 from orchestrator.store.trial_folder import Failure
+from orchestrator.sweep_progress import Progress
 from orchestrator.tracking.tracker import Tracker
 
 log = logging.getLogger("fairsweep")
@@ -81,7 +81,7 @@ class Dispatcher:
         self._replan()
         self._progress.ended(self._schedule.again(started), failure)
         if (
-            excess := disk.evict(self._plan, self._records, self._running)
+            excess := eviction.evict(self._plan, self._records, self._running)
         ) and not self._warned_of_limit:
             self._warned_of_limit = True
             log.warning(

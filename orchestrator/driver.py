@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analysis.errors import StorageError, without_credentials
-from analysis.fronts import Front, study_fronts
-from orchestrator import disk
-from orchestrator.job import Workspace
-from orchestrator.outputs import write_outputs
-from orchestrator.plan import Plan
-from orchestrator.results import build_results
-from orchestrator.schedule import Schedule
-from orchestrator.status_file import write_status
+from analysis.fronts.front import Front, study_fronts
+from orchestrator.jobs.run import Workspace
+from orchestrator.outputs.after_sweep import write_outputs
+from orchestrator.outputs.status_file import write_status
+from orchestrator.planning import eviction
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.planner import Schedule
+from orchestrator.planning.results_table import build_results
 from orchestrator.store.files import Files
 from orchestrator.store.lock import hold_output
 from orchestrator.store.records import Records
@@ -42,7 +42,7 @@ def run_on_ray(schedule: Schedule, tracker: Tracker) -> None:
     # A finished study needs neither Ray nor Optuna, and they take seconds to import.
     from orchestrator.cluster.tune import run_jobs
     from orchestrator.dispatch import Dispatcher
-    from orchestrator.progress import Progress
+    from orchestrator.sweep_progress import Progress
 
     study = schedule.study
     workspace = Workspace(schedule.records.files, study.data, study.file.parent)
@@ -91,7 +91,7 @@ def _train(schedule: Schedule, tracker: Tracker, run: Runner) -> bool:
 
 def _conclude(schedule: Schedule, tracker: Tracker, interrupted: bool) -> Outcome:
     plan, files = schedule.plan(), schedule.records.files
-    disk.evict(plan, schedule.records, running=())
+    eviction.evict(plan, schedule.records, running=())
     write_status(plan, (), files)
     results = build_results(plan, tracker.finish(plan))
     fronts = study_fronts(results, plan.study.objectives, plan.study.data.evaluation)

@@ -8,23 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.errors import InputError
-from search_spaces.baselines import assign_baselines, lost_baselines
-from search_spaces.cell import Cell
-from search_spaces.cell_checks import check_cells, senseless_cells, unrouted_sets
-from search_spaces.data_block import open_data
-from search_spaces.data_checks import check_data
-from search_spaces.document import Section, read_document
-from search_spaces.grid import Grid
-from search_spaces.objectives import check_search, measurable_objectives
-from search_spaces.overrides import apply_overrides
-from search_spaces.paths import expand, location
-from search_spaces.postprocess_block import with_postprocess
-from search_spaces.references import read_references
-from search_spaces.schema import Resources, Search, StudyFile
-from search_spaces.validation import validate
+from search_spaces.cells.baselines import assign_baselines, lost_baselines
+from search_spaces.cells.cell import Cell
+from search_spaces.cells.cell_checks import check_cells, senseless_cells, unrouted_sets
+from search_spaces.cells.grid import Grid
+from search_spaces.cells.overrides import apply_overrides
+from search_spaces.data.data_block import open_data
+from search_spaces.data.data_checks import check_data
+from search_spaces.data.objectives import check_search, measurable_objectives
+from search_spaces.data.postprocess_block import with_postprocess
+from search_spaces.data.references import read_references
+from search_spaces.file.document import Section, read_document
+from search_spaces.file.paths import expand, location
+from search_spaces.file.schema import Resources, Search, StudyFile
+from search_spaces.file.validate import validate
 from trainers import registry
 from trainers.data.study_data import StudyData
-from trainers.models import SavedModel
+from trainers.saved.models import SavedModel
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from analysis.mlflow_runs import PRIVATE_MLFLOW
+from analysis.results.mlflow_runs import PRIVATE_MLFLOW
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -22,7 +22,7 @@ from tests.orchestrator.support import (
     write_study,
 )
 from tests.support import ROOT
-from trainers.models import describe_model
+from trainers.saved.models import describe_model
 
 
 def test_a_study_is_checked_and_names_its_cells(tmp_path):

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from orchestrator.cli import app
-from search_spaces.data_schema import ScoredSource
+from search_spaces.file.data_schema import ScoredSource
 from search_spaces.study import load_study
 from tests.support import ROOT
-from trainers.data.sources import layouts
+from trainers.data.open import layouts
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

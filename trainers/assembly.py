@@ -16,7 +16,7 @@ from trainers.data.split import hold_out
 from trainers.data.study_data import StudyData
 from trainers.data.variations import GROUP, MAX_CLASSES, POSE
 from trainers.recipe import Recipe, section, stage_settings
-from trainers.weights import mismatch, summarise_weights
+from trainers.saved.weights import mismatch, summarise_weights
 
 # What a component may need, and how a user supplies it.
 _REMEDIES = {

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 from torch import Tensor, nn
 
-from analysis.tables import column_key
+from analysis.io.tables import column_key
 
 
 def _as_names(value: Any) -> Any:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from analysis.protocols.base import BlockScorer, Embeddings, numpy_scorer, unit_rows
 from analysis.protocols.labels import ranks_within
 from trainers.backbones.base import Embedder
+from trainers.batches.pixels import Pixels, as_input
 from trainers.data.image_set import ImageSet
-from trainers.data.pixels import Pixels, as_input
 from trainers.data.variations import GROUP, UNLABELLED, class_labels
 from trainers.worker import Worker
 

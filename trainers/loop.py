@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from trainers.adapters.base import Adapter
 from trainers.assembly import Assembly
+from trainers.batches.feeder import Batches, Feeder
 from trainers.component import Batch, LossComponent
-from trainers.data.feeder import Batches, Feeder
 from trainers.data.study_data import StudyData
 from trainers.embed import DivergedError, class_means
 from trainers.identifiers import derive_seed, random_stream

@@ -21,9 +21,9 @@ from trainers.backbones.base import Backbone
 from trainers.backbones.iresnet import IResNet18, IResNet34, IResNet50, IResNet100
 from trainers.backbones.mobilefacenet import MobileFaceNet
 from trainers.backbones.tiny import Tiny
+from trainers.batches.augmentations import Augmentation, Blur, Flip, Occlusion, Shift
+from trainers.batches.samplers import MatedSampler, RandomSampler, Sampler
 from trainers.component import Component
-from trainers.data.augmentations import Augmentation, Blur, Flip, Occlusion, Shift
-from trainers.data.samplers import MatedSampler, RandomSampler, Sampler
 from trainers.heads.adaface import AdaFace
 from trainers.heads.arcface import ArcFace
 from trainers.heads.base import Head
@@ -39,6 +39,7 @@ from trainers.heads.softmax import CenterFace, NormalisedSoftmax
 from trainers.heads.sphereface import SphereFace
 from trainers.heads.urface import URFaceLikeHead
 from trainers.identifiers import digest
+from trainers.lr_schedules import Cosine, Polynomial, Schedule, Stepwise
 from trainers.meta.base import Meta
 from trainers.meta.metacw import MetaCW
 from trainers.meta.mvcom import MvCoM
@@ -47,7 +48,6 @@ from trainers.pair_losses.base import PairLoss
 from trainers.pair_losses.descon import DeSCon
 from trainers.pair_losses.multi_similarity import MultiSimilarity
 from trainers.pair_losses.triplet import Triplet
-from trainers.schedules import Cosine, Polynomial, Schedule, Stepwise
 from trainers.weightings import ClassBalanced, GroupWeighting, Weighting
 
 

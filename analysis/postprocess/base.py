@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from analysis.errors import InputError, name_some
-from analysis.histograms import COSINES, ScoreRange
+from analysis.measures.histograms import COSINES, ScoreRange
 from analysis.postprocess.cohort import (
     Cohort,
     Floats,
@@ -18,7 +18,7 @@ from analysis.postprocess.cohort import (
     rows_by_group,
 )
 from analysis.postprocess.cross_fit import CrossFitted, PairMap, image_folds, split_rows
-from analysis.postprocess.pairs import sample_pairs
+from analysis.postprocess.pair_sample import sample_pairs
 from analysis.protocols.labels import Labels, Rows
 
 _RANGE_PAIRS = 20_000

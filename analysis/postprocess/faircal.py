@@ -9,7 +9,7 @@ from analysis.postprocess.clusters import MIN_IDENTITIES, find_centres, nearest
 from analysis.postprocess.cohort import Cohort, Floats, count_identities
 from analysis.postprocess.cross_fit import PairMap
 from analysis.postprocess.logistic import balanced_weights, fit_logistic
-from analysis.postprocess.pairs import sample_pairs
+from analysis.postprocess.pair_sample import sample_pairs
 from analysis.protocols.labels import Rows
 
 _MIN_MATED_PAIRS = 5

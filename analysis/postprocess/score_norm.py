@@ -10,7 +10,7 @@ from analysis.postprocess.base import Needs, PostProcessor
 from analysis.postprocess.cohort import Cohort, Floats, rows_by_group
 from analysis.postprocess.cross_fit import PairMap
 from analysis.postprocess.logistic import balanced_weights, fit_logistic
-from analysis.postprocess.pairs import sample_pairs
+from analysis.postprocess.pair_sample import sample_pairs
 from analysis.protocols.labels import Rows
 
 # Less than this is the rounding of single-precision cosines, as in a collapsed model.

@@ -7,10 +7,10 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.progress import progress
+from analysis.io.progress import progress
+from analysis.measures.scores import Block
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol
 from analysis.protocols.labels import Labels, Rows
-from analysis.scores import Block
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.histograms import COSINES
-from analysis.metrics import Measures
+from analysis.measures.histograms import COSINES
+from analysis.measures.metrics import Measures
+from analysis.measures.rates import Outcomes, allowed_false_matches, measure
+from analysis.measures.scores import Block, Scores, reduce_blocks, tail_capacity
 from analysis.protocols.labels import Labels
-from analysis.rates import Outcomes, allowed_false_matches, measure
-from analysis.scores import Block, Scores, reduce_blocks, tail_capacity
 
 if TYPE_CHECKING:
-    from analysis.assessment import Assessment
     from analysis.postprocess.base import Rescorer
+    from analysis.uncertainty.assessment import Assessment
 
 Embeddings = NDArray[np.floating]
 # The dot products [m, n] of unit rows [m, d] and [n, d]. A caller with a GPU can pass its own.
@@ -105,7 +105,7 @@ class Protocol(ABC):
     ) -> "Assessment":
         """The measures with their uncertainty."""
         # SciPy is slow to import, and reading a study needs none of it.
-        from analysis.assessment import assess
+        from analysis.uncertainty.assessment import assess
 
         scores, outcomes = self.scores(embeddings, labels, fmr, scorer, fit, fixed_threshold)
         return assess(scores, fmr, outcomes, labels.identified)

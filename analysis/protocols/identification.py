@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.measures.rates import Outcomes
+from analysis.measures.scores import PAIR, Block
 from analysis.protocols.all_pairs import comparable, score_blocks
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol, rescored, unit_rows
 from analysis.protocols.labels import Labels, Rows
-from analysis.rates import Outcomes
-from analysis.scores import PAIR, Block
 
 if TYPE_CHECKING:
     from analysis.postprocess.base import Rescorer

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.folds import FOLDS, contiguous_folds, fold_attempts
-from analysis.histograms import COSINES
+from analysis.measures.folds import FOLDS, contiguous_folds, fold_attempts
+from analysis.measures.histograms import COSINES
+from analysis.measures.rates import Outcomes
+from analysis.measures.scores import PAIR, Block
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol, rescored
 from analysis.protocols.labels import Labels
-from analysis.rates import Outcomes
-from analysis.scores import PAIR, Block
 
 if TYPE_CHECKING:
     from analysis.postprocess.base import Rescorer

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.measures.scores import Block
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol, unit_rows
 from analysis.protocols.labels import Labels
-from analysis.scores import Block
 
 _TEMPLATES_AT_ONCE = 128
 

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from analysis.metrics import METRICS
+from analysis.measures.metrics import METRICS
 
 INK, GREY = "#222222", "#777777"
 # Okabe and Ito's colours without the yellow. Seven by six, so 42 cells go by before a pair recurs.

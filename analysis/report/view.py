@@ -8,11 +8,11 @@ from functools import cached_property
 
 import pandas as pd
 
-from analysis.findings import Findings
-from analysis.fronts import SYNTHETIC_NOTE, Front
-from analysis.metrics import format_rate
+from analysis.fronts.front import SYNTHETIC_NOTE, Front
+from analysis.measures.metrics import format_rate
 from analysis.report.style import DAGGER, DAGGER_NOTE
-from analysis.results import VALIDATION
+from analysis.results.columns import VALIDATION
+from analysis.verdicts.findings import Findings
 
 
 @dataclass(frozen=True)

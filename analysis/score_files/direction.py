@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.errors import InputError
-from analysis.tables import column_key
+from analysis.io.tables import column_key
 
 # A system near chance may rank the two kinds either way. Beyond both of these, it is no chance.
 _CLEARLY_REVERSED = 0.4

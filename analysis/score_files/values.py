@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from analysis.errors import InputError, name_some
 from analysis.protocols.labels import CROSSING, UNGROUPED
-from analysis.score_files.columns import Ends
+from analysis.score_files.column_roles import Ends
 
 # The codes of pairs that belong to no group.
 ACROSS, BLANK = -1, -2

@@ -19,14 +19,14 @@ import pandas as pd
 import yaml
 from numpy.typing import NDArray
 
-from analysis.results import VALIDATION
+from analysis.results.columns import VALIDATION
 from benchmarks.search.record import CURVES, POOL
-from benchmarks.studies import study_of
-from orchestrator.schedule import Schedule
-from orchestrator.search import propose
+from orchestrator.planning.planner import Schedule
+from orchestrator.planning.search import propose
 from orchestrator.store.files import Files
 from orchestrator.store.records import Proposal, Records
 from orchestrator.store.trial_folder import EpochRecord, checkpoint_name
+from testbed.studies import study_of
 from trainers.recipe import MODEL
 
 STUDY = yaml.safe_load(POOL.read_text())

@@ -7,7 +7,7 @@ import ray
 from ray._private import state
 
 from analysis.errors import InputError
-from search_spaces.schema import Resources
+from search_spaces.file.schema import Resources
 
 Node = Mapping[str, float]
 # More decoding processes than this do not feed one GPU any faster.

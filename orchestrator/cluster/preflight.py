@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from analysis.errors import InputError, name_some, without_credentials
 from orchestrator.cluster.capacity import Request
 from orchestrator.store.files import Files
-from search_spaces.data_checks import named_sets
+from search_spaces.data.data_checks import named_sets
 from search_spaces.study import Study
 from trainers import registry
 from trainers.assembly import named_components

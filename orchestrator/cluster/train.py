@@ -12,8 +12,8 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from torch import distributed
 
 from orchestrator.cluster.capacity import Request
-from orchestrator.cluster.worker import lost_worker, make_worker
-from orchestrator.job import Job, Workspace, as_failure, run_job
+from orchestrator.cluster.worker_setup import lost_worker, make_worker
+from orchestrator.jobs.run import Job, Workspace, as_failure, run_job
 from orchestrator.store.trial_folder import Failure
 
 

@@ -19,8 +19,8 @@ from ray.tune.progress_reporter import TrialProgressCallback
 from orchestrator.cluster.capacity import Request, live_nodes, make_request, possible_nodes
 from orchestrator.cluster.connect import connect, environment, is_private
 from orchestrator.cluster.preflight import check_nodes
-from orchestrator.cluster.worker import lost_worker, make_worker
-from orchestrator.job import Job, Workspace, as_failure, run_job
+from orchestrator.cluster.worker_setup import lost_worker, make_worker
+from orchestrator.jobs.run import Job, Workspace, as_failure, run_job
 from orchestrator.store.trial_folder import Failure
 from search_spaces.study import Study
 

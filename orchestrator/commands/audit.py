@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from analysis.errors import InputError
-from analysis.score_files.columns import Choice, Ends
-from analysis.score_files.pairs import ScoredPairs, read_pairs
-from analysis.scored_pairs import assess_pairs
-from orchestrator.assessment_output import checked_fmr, print_assessment, print_json
+from analysis.score_files.assess import assess_pairs
+from analysis.score_files.column_roles import Choice, Ends
+from analysis.score_files.read import ScoredPairs, read_pairs
+from orchestrator.commands.assessment_output import checked_fmr, print_assessment, print_json
 
 
 def run(

@@ -8,14 +8,14 @@ import torch
 from numpy.typing import NDArray
 
 from analysis.errors import InputError
-from analysis.progress import progress
+from analysis.io.progress import progress
 from analysis.protocols.base import Embeddings
-from orchestrator.assessment_output import checked_fmr, print_assessment, print_json
-from trainers.data.formats import ReadOptions
+from orchestrator.commands.assessment_output import checked_fmr, print_assessment, print_json
 from trainers.data.image_set import ImageSet
-from trainers.data.sources import open_set
+from trainers.data.open import open_set
+from trainers.data.reading.reader import ReadOptions
 from trainers.embed import DivergedError, block_scorer, embed, unrouted
-from trainers.models import BATCH_SIZE, SavedModel, describe_model, load_backbone
+from trainers.saved.models import BATCH_SIZE, SavedModel, describe_model, load_backbone
 from trainers.worker import Worker
 
 _MOST_LOADERS = 8

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from analysis.drafts import draft_of
 from analysis.errors import InputError
+from analysis.io.atomic import draft_of
 from orchestrator.console import console, format_bytes
-from trainers import export
 from trainers.backbones.base import Embedder
 from trainers.backbones.iresnet import IResNet
 from trainers.backbones.mobilefacenet import MobileFaceNet
-from trainers.models import describe_model, load_backbone
+from trainers.saved import conversion
+from trainers.saved.models import describe_model, load_backbone
 from trainers.worker import Worker
 
 _STATE_DICT, _ONNX = (".pt", ".pth"), ".onnx"
@@ -22,7 +22,7 @@ def run(
     out = out.expanduser()
     is_onnx = out.suffix.lower() == _ONNX
     if is_onnx:
-        export.require_onnx()
+        conversion.require_onnx()
     elif out.suffix.lower() not in _STATE_DICT:
         raise InputError(
             f"Cannot tell a format from the name '{out.name}'. End it in .pt or .onnx."
@@ -45,10 +45,10 @@ def run(
         with draft_of(out) as draft:
             if is_onnx:
                 console.print(f"Converting {model.backbone} to ONNX")
-                difference = export.write_onnx(backbone, draft)
+                difference = conversion.write_onnx(backbone, draft)
                 note = f"onnxruntime's embeddings are within {difference:.0e} of PyTorch's."
             else:
-                export.write_state_dict(backbone, draft)
+                conversion.write_state_dict(backbone, draft)
                 note = _how_to_load(backbone, model.backbone)
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}. Choose another path.") from error

@@ -12,12 +12,12 @@ from analysis.errors import InputError, name_some
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Protocol
 from orchestrator.console import console, print_table
-from trainers.data.encoded_images import EncodedImages
-from trainers.data.formats import ReadOptions
 from trainers.data.image_set import ImageSet
+from trainers.data.images.encoded import EncodedImages
+from trainers.data.open import find_layout, open_set
 from trainers.data.overlap import describe_naming, find_overlap, repeated
-from trainers.data.problems import Problems
-from trainers.data.sources import find_layout, open_set
+from trainers.data.reading.problems import Problems
+from trainers.data.reading.reader import ReadOptions
 
 _LISTED_CLASSES = 8
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from analysis.errors import InputError, suggest
-from analysis.postprocess.registry import POSTPROCESSORS
+from analysis.postprocess.by_name import POSTPROCESSORS
 from orchestrator.console import console
 from trainers import registry
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.errors import InputError, suggest
-from analysis.fronts import Front
-from analysis.point_names import format_value
-from analysis.report.front import check_suffix, save_fronts
-from analysis.report.plain_table import table_front
-from analysis.tables import read_table
+from analysis.fronts.from_table import table_front
+from analysis.fronts.front import Front
+from analysis.fronts.point_names import format_value
+from analysis.io.tables import read_table
+from analysis.report.pareto.save import check_suffix, save_fronts
 from orchestrator.store.files import RESULTS, stored_results
 
 _RESULT_FILES = (RESULTS, "results.csv")
@@ -67,7 +67,7 @@ def _read_source(
 
 def _read_mlflow(uri: str, experiment: str | None) -> pd.DataFrame:
     # MLflow takes seconds to import.
-    from analysis.mlflow_runs import results_in_mlflow
+    from analysis.results.mlflow_runs import results_in_mlflow
 
     return results_in_mlflow(uri, experiment)
 

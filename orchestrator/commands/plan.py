@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from analysis.errors import InputError, name_some
-from analysis.fronts import SYNTHETIC_NOTE
+from analysis.fronts.front import SYNTHETIC_NOTE
+from orchestrator.commands.data_summary import describe_data, describe_images, print_data
 from orchestrator.console import console, format_bytes, format_hours, print_table
-from orchestrator.data_summary import describe_data, describe_images, print_data
-from orchestrator.estimates import Estimates
-from orchestrator.job_copy import with_lasting_output
-from orchestrator.plan import CellPlan, Plan
-from orchestrator.reasons import Reasons
-from orchestrator.schedule import Schedule
+from orchestrator.planning.forecast import Estimates
+from orchestrator.planning.plan import CellPlan, Plan
+from orchestrator.planning.planner import Schedule
+from orchestrator.planning.retrain_reasons import Reasons
 from orchestrator.store.files import Files
+from orchestrator.store.lasting_output import with_lasting_output
 from orchestrator.store.records import Records
-from search_spaces.baselines import differences
+from search_spaces.cells.baselines import differences
 from search_spaces.study import Study, load_study
 from trainers.data.imbalance import training_data
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from analysis.errors import InputError, StorageError
-from analysis.study_notes import StudyNotes
+from analysis.results.study_summary import StudyNotes
 from orchestrator.console import console
-from orchestrator.reporting import publish_report
+from orchestrator.outputs.publish import publish_report
 from orchestrator.store.files import NOTES, DamagedRecordError, Files, stored_results
 
 

@@ -5,9 +5,9 @@ import time
 import pandas as pd
 
 from analysis.errors import InputError
-from analysis.fronts import study_front
+from analysis.fronts.front import study_front
+from orchestrator.commands.front_table import print_front
 from orchestrator.console import console, format_hours, print_table
-from orchestrator.front_table import print_front
 from orchestrator.store.files import STATUS, DamagedRecordError, Files
 from orchestrator.store.lock import is_held
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from analysis.errors import name_some, without_credentials
-from analysis.fronts import SYNTHETIC_NOTE
+from analysis.fronts.front import SYNTHETIC_NOTE
+from orchestrator.commands.front_table import print_front
 from orchestrator.console import console
 from orchestrator.driver import Outcome, run_study
-from orchestrator.front_table import print_front
-from orchestrator.job_copy import with_lasting_output
-from orchestrator.outputs import RESIDUAL_FIGURES
+from orchestrator.outputs.after_sweep import RESIDUAL_FIGURES
+from orchestrator.store.lasting_output import with_lasting_output
 from search_spaces.study import load_study
 
 INTERRUPTED = 130

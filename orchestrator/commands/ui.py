@@ -12,7 +12,7 @@ from pathlib import Path
 from signal import SIGTERM, default_int_handler, signal
 
 from analysis.errors import InputError
-from analysis.mlflow_runs import FORMAT_TAG, PRIVATE_MLFLOW
+from analysis.results.mlflow_runs import FORMAT_TAG, PRIVATE_MLFLOW
 from orchestrator.console import console
 from orchestrator.tracking.database import (
     ARTIFACTS,

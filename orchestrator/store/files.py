@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow
 from pyarrow import fs
 
-from analysis.drafts import draft_of
 from analysis.errors import InputError, without_credentials
+from analysis.io.atomic import draft_of
 
 # Of every record. A release that changes what a record means raises it and migrates.
 FORMAT = 1

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from analysis.drafts import DRAFT_SUFFIX
-from analysis.metrics import Measures
+from analysis.io.atomic import DRAFT_SUFFIX
+from analysis.measures.metrics import Measures
 from orchestrator.store.files import DamagedRecordError, Files, commit_of
 from trainers.recipe import MODEL, RECIPE, Recipe
 

@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from analysis.drafts import draft_of
-from analysis.mlflow_runs import open_client
+from analysis.io.atomic import draft_of
+from analysis.results.mlflow_runs import open_client
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from analysis.fronts import SYNTHETIC_NOTE
-from analysis.metrics import UNCERTAINTY_MEASURES, Measures
-from analysis.mlflow_runs import (
+from analysis.fronts.front import SYNTHETIC_NOTE
+from analysis.measures.metrics import UNCERTAINTY_MEASURES, Measures
+from analysis.results.columns import VALIDATION
+from analysis.results.mlflow_runs import (
     CURRENT_TAG,
     KEY_TAG,
     TABLE_TAG,
@@ -18,16 +19,15 @@ from analysis.mlflow_runs import (
     metric_key,
     short_hash,
 )
-from analysis.results import VALIDATION
-from orchestrator.plan import CellPlan, Plan, Trial
-from orchestrator.results import (
+from orchestrator.planning.plan import CellPlan, Plan, Trial
+from orchestrator.planning.results_table import (
     dataset_columns,
     labelled_postprocessing,
     plain_settings,
     trial_columns,
 )
 from orchestrator.store.trial_folder import EpochRecord
-from search_spaces.distributions import describe
+from search_spaces.cells.distributions import describe
 from search_spaces.study import Study
 
 STUDY_KEY = "study"

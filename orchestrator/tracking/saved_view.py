@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from analysis.metrics import METRICS
-from analysis.mlflow_runs import CURRENT_TAG, key_part, metric_key
-from analysis.results import VALIDATION
-from orchestrator.results import plain_settings
+from analysis.measures.metrics import METRICS
+from analysis.results.columns import VALIDATION
+from analysis.results.mlflow_runs import CURRENT_TAG, key_part, metric_key
+from orchestrator.planning.results_table import plain_settings
 from orchestrator.tracking.database import VIEW_NAME
 from search_spaces.study import Study
 

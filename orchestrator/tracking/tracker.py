@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from analysis.errors import InputError, reason_of, without_credentials
-from analysis.mlflow_runs import open_client
-from orchestrator.plan import Plan
+from analysis.results.mlflow_runs import open_client
+from orchestrator.planning.plan import Plan
 from orchestrator.store.files import Files
 from orchestrator.tracking.database import (
     ARTIFACTS,

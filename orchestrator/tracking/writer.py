@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from analysis.mlflow_runs import CURRENT_TAG, FORMAT, FORMAT_TAG, KEY_TAG, all_runs
+from analysis.results.mlflow_runs import CURRENT_TAG, FORMAT, FORMAT_TAG, KEY_TAG, all_runs
 from orchestrator.tracking.runs import NOTE_TAG, RunView
 
 # How many epochs of a run's curves are logged.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.simulated_study import SimulatedStudy
-from benchmarks.simulation import Method, People
+from testbed.simulated_study import SimulatedStudy
+from testbed.simulation import Method, People
 
 
 def method(gap=0.7, separation=3.2, groups=4, **more):

@@ -11,17 +11,17 @@ from unittest import mock
 import yaml
 from typer.testing import CliRunner
 
-from analysis.mlflow_runs import open_client
-from analysis.results import RAW, VALIDATION
+from analysis.results.columns import RAW, VALIDATION
+from analysis.results.mlflow_runs import open_client
 from orchestrator import driver
 from orchestrator.cli import app
 from orchestrator.dispatch import Dispatcher
-from orchestrator.job import Workspace, as_failure, run_job
-from orchestrator.progress import Progress
-from orchestrator.schedule import Schedule
+from orchestrator.jobs.run import Workspace, as_failure, run_job
+from orchestrator.planning.planner import Schedule
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from orchestrator.store.trial_folder import EpochRecord, Failure, TrialFolder, checkpoint_name
+from orchestrator.sweep_progress import Progress
 from search_spaces.study import load_study
 from tests.support import run_without
 from trainers.recipe import MODEL

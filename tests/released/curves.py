@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from orchestrator.job import Job, Workspace, run_job
+from orchestrator.jobs.run import Job, Workspace, run_job
 from orchestrator.store.files import Files
 from orchestrator.store.trial_folder import TrialFolder
 from search_spaces.study import load_study

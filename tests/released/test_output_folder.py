@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import fairsweep
-from analysis.mlflow_runs import results_in_mlflow
+from analysis.results.mlflow_runs import results_in_mlflow
 from orchestrator import driver
 from orchestrator.store.trial_folder import embeddings_name
 from search_spaces.study import load_study
 from tests.orchestrator.support import printed
 from trainers.embed import embed
-from trainers.models import describe_model, load_backbone
+from trainers.saved.models import describe_model, load_backbone
 from trainers.worker import Worker
 
 CELLS = ["ArcFace", "DeSCon", "MvCoM", "Staged", "Mine", "Tiny"]

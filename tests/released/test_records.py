@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
-from analysis.tables import read_table
+from analysis.io.tables import read_table
 from orchestrator.commands import report
-from orchestrator.results import build_results
+from orchestrator.planning.results_table import build_results
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from search_spaces.study import load_study

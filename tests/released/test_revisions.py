@@ -7,8 +7,8 @@ import pytest
 from search_spaces.study import load_study
 from tests.orchestrator.support import new_schedule, printed, train
 from trainers import revisions
-from trainers.data import index_cache
-from trainers.data.sources import open_set
+from trainers.data.open import open_set
+from trainers.data.reading import index_cache
 
 
 def left_to_do(released):

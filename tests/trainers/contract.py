@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks.studies import training_of
+from testbed.studies import training_of
 from tests.trainers.support import META_SET, PLAIN_BACKBONE, built_in, tiny_study
 from trainers import registry
 from trainers.worker import Worker

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.studies import training_of
 from search_spaces.study import load_study
+from testbed.studies import training_of
 from trainers import registry
 from trainers.assembly import Assembly
 from trainers.backbones.base import Backbone

@@ -20,7 +20,7 @@ from tests.trainers.support import (
     built_in,
     through_a_file,
 )
-from trainers.data.pixels import as_input
+from trainers.batches.pixels import as_input
 from trainers.embed import embed
 from trainers.loop import Training
 from trainers.worker import Worker

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.trainers import head_formulas, pair_formulas
+from tests.trainers.heads import head_formulas
 from tests.trainers.loss_support import (
     CONTEXT,
     PAIR_LOSSES,
@@ -14,6 +14,7 @@ from tests.trainers.loss_support import (
     embeddings,
     make_objective,
 )
+from tests.trainers.pair_losses import pair_formulas
 from tests.trainers.support import (
     assert_identical,
     build,

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from tests.support import run_two_ranks
-from tests.trainers import contract, pair_formulas
+from tests.trainers import contract
+from tests.trainers.pair_losses import pair_formulas
 from tests.trainers.support import (
     assert_identical,
     float64,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from analysis.protocols.labels import Labels
 from trainers import revisions
-from trainers.data.encoded_images import EncodedImages
+from trainers.data.images.encoded import EncodedImages
 from trainers.identifiers import digest
 
 

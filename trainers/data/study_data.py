@@ -6,7 +6,7 @@ from functools import cached_property
 
 from analysis.postprocess.base import PostProcessor
 from analysis.protocols.base import Protocol
-from analysis.results import RAW, VALIDATION
+from analysis.results.columns import RAW, VALIDATION
 from trainers import revisions
 from trainers.data.image_set import ImageSet
 from trainers.data.variations import UNLABELLED, class_labels, labelled_variations

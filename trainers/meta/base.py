@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from analysis.errors import InputError
+from trainers.batches.feeder import Batches, Feeder
 from trainers.component import Context, LossComponent
-from trainers.data.feeder import Batches, Feeder
 from trainers.objective import Adjustment
 from trainers.step import Step
 

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from analysis.tables import column_key
+from analysis.io.tables import column_key
 from trainers.component import AutoVariations, Batch, Context
 from trainers.heads.cosface import CosFace
 from trainers.identifiers import random_stream

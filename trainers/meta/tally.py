@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from analysis.residuals import RESIDUAL, SHARE, class_curve
+from analysis.results.residual_curves import RESIDUAL, SHARE, class_curve
 
 
 class Tally:

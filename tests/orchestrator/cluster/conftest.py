@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.local_cluster import LocalCluster
+from testbed.local_cluster import LocalCluster
 
 
 @pytest.fixture(scope="package")

@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from benchmarks import faults
-from benchmarks.packs import pack_drawn_faces
-from benchmarks.processes import end_tree
+from testbed.packs import pack_drawn_faces
+from testbed.processes import end_tree
 from tests.orchestrator.support import SMALL, command, runs_in, write_study
 
 pytestmark = pytest.mark.slow

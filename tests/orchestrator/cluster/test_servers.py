@@ -8,12 +8,12 @@ import pytest
 from pyarrow import fs
 
 from analysis.errors import InputError
-from analysis.mlflow_runs import all_runs, open_client, results_in_mlflow
-from benchmarks.processes import end_tree, wait_for_port
+from analysis.results.mlflow_runs import all_runs, open_client, results_in_mlflow
 from orchestrator.commands import pareto, status
 from orchestrator.ports import free_port
 from orchestrator.store.files import Files, stored_results
 from orchestrator.store.lock import hold_output
+from testbed.processes import end_tree, wait_for_port
 from tests.orchestrator.support import command, run_tracked, small_study, train, write_study
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from benchmarks.processes import end_tree
+from testbed.processes import end_tree
 from tests.orchestrator.support import command, write_study
 from tests.support import ROOT
 

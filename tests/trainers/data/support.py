@@ -6,10 +6,10 @@ import struct
 import numpy as np
 from PIL import Image
 
-from trainers.data.alignment import TEMPLATE
-from trainers.data.formats import ReadOptions
-from trainers.data.problems import Problems
-from trainers.data.sources import open_set
+from trainers.data.images.alignment import TEMPLATE
+from trainers.data.open import open_set
+from trainers.data.reading.problems import Problems
+from trainers.data.reading.reader import ReadOptions
 
 MAGIC = bytes.fromhex("0a23d7ce")
 

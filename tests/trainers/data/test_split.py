@@ -1,8 +1,8 @@
 import numpy as np
 
-from trainers.data.sources import open_synthetic
+from trainers.data.open import open_synthetic
 from trainers.data.split import sample_identities, split_identities
-from trainers.data.synthetic import SyntheticSettings
+from trainers.data.synthetic.population import SyntheticSettings
 
 
 def test_the_split_is_by_identity_within_each_group():

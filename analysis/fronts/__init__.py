@@ -1,0 +1,1 @@
+"""Pareto fronts over the configurations in a results table."""

@@ -1,0 +1,49 @@
+"""What a reader of a front must be told: who is missing from it, and how much is chance."""
+
+import pandas as pd
+
+from analysis.errors import name_some
+from analysis.results.columns import CONFIGURATION
+from analysis.uncertainty.cautions import ENOUGH_ERRORS
+
+
+def transfer_notes(
+    cells: pd.DataFrame, points: pd.DataFrame, goals: dict[str, bool], dataset: str
+) -> list[str]:
+    """What became of the validation front on a test set."""
+    notes = [f"The front was chosen on validation, so other points may beat it on {dataset}."]
+    chosen, shown = (len(t[t["on_front"]].groupby(CONFIGURATION)) for t in (cells, points))
+    if shown < chosen:
+        notes.append(f"Not scored on {dataset}: {chosen - shown} of the front's {chosen} members.")
+    for name in goals:
+        if undefined := list(points.loc[points[name].isna(), "label"]):
+            notes.append(f"'{name}' is undefined on {dataset} for: {name_some(undefined, 3)}.")
+    return notes
+
+
+def exclusion_notes(
+    cells: pd.DataFrame, deciding: pd.DataFrame, goals: list[str], chosen_on: str
+) -> list[str]:
+    where = f" on {chosen_on}" if chosen_on else ""
+    notes = []
+    if below := len(cells[cells["below_floor"]].groupby(CONFIGURATION)):
+        noun = "configuration is" if below == 1 else "configurations are"
+        notes.append(f"{below} {noun} below the TMR floor{where}, and so on no front.")
+    for name in goals:
+        if undefined := list(deciding.loc[deciding[name].isna(), "label"]):
+            notes.append(
+                f"Off the front because '{name}' is undefined{where} in at least one run: "
+                f"{name_some(undefined, 3)}."
+            )
+    return notes
+
+
+def noise_notes(points: pd.DataFrame) -> list[str]:
+    if "false_matches" not in points or not points["false_matches"].min() < ENOUGH_ERRORS:
+        return []
+    fewest, most = points["false_matches"].agg(["min", "max"]).round()
+    count = f"{fewest:.0f}" if fewest == most else f"as few as {fewest:.0f}"
+    return [
+        f"FPD rests on {count} false {'match' if fewest == 1 else 'matches'} per model. "
+        f"Below {ENOUGH_ERRORS}, chance moves it more than most methods do."
+    ]

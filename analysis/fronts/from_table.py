@@ -1,0 +1,145 @@
+"""Fronts of tables from elsewhere, such as a paper's, by recasting them as a study's results."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from analysis.errors import InputError
+from analysis.fronts.front import Front, known_direction, study_front
+from analysis.io.tables import column_key, find_column, with_plain_columns
+from analysis.measures.metrics import METRICS
+from analysis.results.columns import (
+    CONTEXT_COLUMNS,
+    LEADING_COLUMNS,
+    SEED_STD,
+    VALIDATION,
+    is_measure,
+)
+
+LISTED = "listed"  # the role of a row that came from no study
+
+_STUDY_COLUMNS = {"cell", "trial", "config", "role", "status", "dataset"}
+_LABEL_COLUMNS = ("method", "name", "model", "label", "cell")
+_SUMMARY_LABELS = ("total", "grand total", "sum", "average", "avg", "mean")
+_HONOURED_COLUMNS = {"dataset", "seed", "synthetic", "target_fmr"}
+_OWN_COLUMNS = {*LEADING_COLUMNS, *CONTEXT_COLUMNS, "label", "seeds", "on_front", "below_floor"}
+
+
+def table_front(
+    table: pd.DataFrame,
+    objectives: Sequence[str],
+    dataset: str | None = None,
+    *,
+    maximize: Sequence[str] = (),
+    minimize: Sequence[str] = (),
+    tmr_floor: float | None = None,
+) -> Front:
+    """The front of any table with a row per result. A study's own table keeps a study's rules."""
+    if len(set(map(column_key, objectives))) < len(objectives):
+        raise InputError(f"--x and --y are both '{objectives[0]}'. Name two different columns.")
+    if tmr_floor is not None and not 0 <= tmr_floor <= 1:
+        raise InputError(f"--tmr-floor is a share of the best TMR, such as 0.9, not {tmr_floor:g}.")
+    directions = _directions(maximize, minimize)
+    table = with_plain_columns(table)
+    if table.empty:
+        raise InputError("The table has no rows.")
+    table = table.rename(columns=_usual_names(list(table.columns)))
+    goals = [find_column(table, name) for name in objectives]
+    for name in goals:
+        if not pd.api.types.is_numeric_dtype(table[name]) and table[name].notna().any():
+            raise InputError(f"Column '{name}' must hold numbers to be an axis.")
+    settings = None
+    if not _STUDY_COLUMNS.issubset(table.columns):
+        table, settings = _as_results(table, goals)
+    return study_front(
+        table, goals, dataset, directions=directions, tmr_floor=tmr_floor, settings=settings
+    )
+
+
+def _directions(maximize: Sequence[str], minimize: Sequence[str]) -> dict[str, bool]:
+    """Whether higher is better, by column. A bare name counts as a list of one."""
+    higher, lower = ([names] if isinstance(names, str) else names for names in (maximize, minimize))
+    for name in higher:
+        if column_key(name) in map(column_key, lower):
+            raise InputError(f"'{name}' is given to both --maximize and --minimize. Keep one.")
+    return dict.fromkeys(higher, True) | dict.fromkeys(lower, False)
+
+
+def _usual_names(columns: list[str]) -> dict[str, str]:
+    """`TMR` becomes `tmr`. Groups and the user's own columns keep their spelling."""
+    known = {*_OWN_COLUMNS, *_LABEL_COLUMNS}
+    keys = {column_key(column) for column in columns if "/" not in column}
+    return {find_column(columns, key): key for key in keys if key in known or is_measure(key)}
+
+
+def _as_results(table: pd.DataFrame, goals: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The table with a study's columns, and the names of its settings."""
+    table = table.reset_index(drop=True)
+    # A table that was averaged already may bring its spread, as `tmr_std`.
+    spreads = {f"{name}_std": name + SEED_STD for name in goals if name + SEED_STD not in table}
+    table = table.rename(columns={old: new for old, new in spreads.items() if old not in METRICS})
+    words = [c for c in table.select_dtypes(exclude="number") if c not in goals]
+    names = [c for c in (*_LABEL_COLUMNS, *words) if c in table and c not in _HONOURED_COLUMNS]
+    numbered = pd.Series([f"row {index + 1}" for index in table.index])
+    if names:
+        labels = table[names[0]].astype(object).fillna(numbered).astype(str)
+        labels = labels.str.split().str.join(" ")
+        table = table.drop(columns=names[0])
+    else:
+        labels = pd.Series("run", table.index) if "seed" in table else numbered
+    if summaries := [label for label in labels if label.casefold() in _SUMMARY_LABELS]:
+        raise InputError(
+            f"The row '{summaries[0]}' seems to sum up the others. Remove it, or rename it if it "
+            "is a method."
+        )
+    clashing = [c for c in table if c in _OWN_COLUMNS - _HONOURED_COLUMNS and not is_measure(c)]
+    table = table.rename(columns={c: f"table.{c}" for c in clashing if c not in goals})
+    datasets = table.get("dataset", pd.Series("", table.index)).fillna("").astype(str)
+    table["dataset"] = datasets.mask(datasets.str.casefold() == VALIDATION, VALIDATION)
+    table["cell"] = labels
+
+    settings = _settings(table, goals)
+    configuration = table.groupby(["cell", *settings], dropna=False, sort=False).ngroup()
+    repeats = table.groupby([configuration, *_run_columns(table)], dropna=False).cumcount()
+    if "seed" in table and repeats.any():
+        again = table[repeats > 0].iloc[0]
+        raise InputError(
+            f"'{again['cell']}' has seed {again['seed']} twice. "
+            "Remove one row, or add a column that tells them apart."
+        )
+    config = table.groupby([configuration, repeats], sort=False).ngroup() + 1
+    described = table.assign(config=config, trial=table.index, role=LISTED, status="finished")
+    remarks = table.select_dtypes(exclude="number").columns.difference(
+        [*settings, *goals, *_OWN_COLUMNS]
+    )
+    return described.drop(columns=remarks), settings
+
+
+def _run_columns(table: pd.DataFrame) -> list[str]:
+    return [column for column in ("dataset", "seed") if column in table]
+
+
+def _settings(table: pd.DataFrame, goals: list[str]) -> list[str]:
+    """The columns that tell one configuration of a method from another.
+
+    Words that recur are settings. A number, or a word that never recurs, may as well be a timing
+    or a run's id, so it counts only where rows cannot be told apart without it.
+    """
+    candidates = [
+        column
+        for column in table
+        if column not in (*_OWN_COLUMNS, *goals)
+        and not is_measure(column)
+        and known_direction(column) is None
+    ]
+    words = table[candidates].select_dtypes(exclude="number")
+    recurring = table.drop_duplicates(["cell", *words, *table.columns.intersection(["seed"])])
+    settings = [c for c in words if "seed" not in table or not recurring[c].is_unique]
+
+    def clashes(columns: list[str]) -> int:
+        return int(table.duplicated(["cell", *_run_columns(table), *columns]).sum())
+
+    for column in sorted(candidates, key=lambda column: table[column].nunique()):
+        if column not in settings and clashes([*settings, column]) < clashes(settings):
+            settings.append(column)
+    return settings

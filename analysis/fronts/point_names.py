@@ -1,0 +1,52 @@
+"""Names for a front's points: the cell, and the settings that tell its configurations apart."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from analysis.results.columns import row_label
+
+
+def name_points(cells: pd.DataFrame, settings: list[str]) -> pd.Series:
+    """From a row for each cell, configuration and post-processing."""
+    labels = {}
+    for (cell, postprocess), group in cells.groupby(["cell", "postprocess"], sort=False):
+        name = row_label(cell, postprocess)
+        varying = [key for key in settings if _varies(group[key])]
+        only_pick = (group["role"] != "search").sum() == 1
+        for index, row in group.to_dict("index").items():
+            detail = "" if only_pick and row["role"] != "search" else _short_settings(row, varying)
+            labels[index] = f"{name}: {detail}" if detail else name
+    return pd.Series(labels, dtype=object)
+
+
+def _varies(column: pd.Series) -> bool:
+    """A setting that is the same in all of several trials that have it tells none of them apart."""
+    return column.nunique() > 1 or column.count() == 1 < len(column)
+
+
+def _short_settings(row: Mapping[str, object], keys: list[str]) -> str:
+    parts = []
+    for key in keys:
+        value = row[key]
+        if isinstance(value, str) and value != "none":
+            parts.append(value)  # a word such as semi_hard says what it sets
+        elif pd.isna(value) is not True:
+            parts.append(f"{short_key(key, keys)}={format_value(value, 2)}")
+    return ", ".join(parts)
+
+
+def short_key(key: str, keys: Iterable[str]) -> str:
+    """The key's last part, unless another of the keys ends the same."""
+    last = key.rpartition(".")[2]
+    return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key
+
+
+def format_value(value: object, digits: int = 4) -> str:
+    """A measure or a setting in a few characters. Whole numbers are never rounded."""
+    if not isinstance(value, float):
+        return str(value)
+    if np.isnan(value):
+        return "undefined"
+    return f"{value:.0f}" if value.is_integer() or value >= 10**digits else f"{value:.{digits}g}"

@@ -1,0 +1,1 @@
+"""Reading and writing files, for every package: tables, lists, atomic writes and progress."""

@@ -1,0 +1,1 @@
+"""From comparison scores to error rates and fairness measures, for one model."""

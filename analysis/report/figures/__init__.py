@@ -1,0 +1,1 @@
+"""The report's figures, apart from the Pareto front."""

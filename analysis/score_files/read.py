@@ -1,0 +1,119 @@
+"""The pairs of a score file, as arrays."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from analysis.errors import InputError
+from analysis.score_files import values
+from analysis.score_files.column_roles import NONE, Choice, Columns, choose_columns
+from analysis.score_files.direction import check_direction
+from analysis.score_files.tables_in_blocks import open_source
+
+# Above this share of contradicted labels, the identity columns name images and not people.
+_MOST_CONTRADICTED = 0.5
+
+
+@dataclass(frozen=True)
+class ScoredPairs:
+    # Higher is more similar: distances are negated.
+    scores: NDArray[np.float64]
+    mated: NDArray[np.bool_]
+    group: NDArray[np.int32]
+    group_names: tuple[str, ...]
+    identities: tuple[NDArray[np.int32], NDArray[np.int32]] | None
+    folds: NDArray[np.int32] | None
+    columns: Columns
+    is_distance: bool
+    warnings: tuple[str, ...]
+
+
+def read_pairs(path: Path, choice: Choice, *, distance: bool = False) -> ScoredPairs:
+    """The pairs whose two ends are in one group."""
+    with open_source(path) as source:
+        columns = choose_columns(source.sample, choice)
+        table = source.read(columns.score, columns.texts)
+        warnings: list[str] = []
+        scores = values.scores(table[columns.score])
+        mated, identities = _mated(table, columns, warnings)
+        folds = values.codes(table, (columns.fold,), "fold")[0] if columns.fold else None
+        group, group_names = values.groups(table, columns.groups)
+        del table
+
+        kept: slice | NDArray[np.bool_] = slice(None)
+        if group.min() < 0:
+            kept = group >= 0
+            warnings += _left_out(group, mated)
+        scores, mated = scores[kept], mated[kept]
+        _require_both_kinds(mated, columns, left_out=len(group) - len(mated))
+        is_distance = check_direction(scores, mated, columns.score, distance, warnings)
+    return ScoredPairs(
+        -scores if is_distance else scores,
+        mated,
+        group[kept],
+        group_names,
+        identities and (identities[0][kept], identities[1][kept]),
+        None if folds is None else folds[kept],
+        columns,
+        is_distance,
+        tuple(warnings),
+    )
+
+
+def _mated(
+    table: pd.DataFrame, columns: Columns, warnings: list[str]
+) -> tuple[NDArray[np.bool_], tuple[NDArray[np.int32], NDArray[np.int32]] | None]:
+    if columns.identity is None:
+        return values.labels(table[columns.label]), None
+    left, right = values.codes(table, columns.identity, "identity")
+    if columns.label is None:
+        return left == right, (left, right)
+    mated = values.labels(table[columns.label])
+    contradicted = mated != (left == right)
+    if contradicted.any():
+        found = (
+            f"'{columns.label}' contradicts {' and '.join(columns.identity)} in "
+            f"{contradicted.sum():,} pair(s), first in {values.place(table, contradicted)}"
+        )
+        if contradicted[mated].sum() > _MOST_CONTRADICTED * mated.sum():
+            warnings.append(
+                f"{found}, so they are not taken for identities. If the labels are wrong, "
+                f"pass --label {NONE}."
+            )
+            return mated, None
+        warnings.append(f"{found}. The labels were followed.")
+        # Resampling needs the two ends to be equal exactly where a pair is mated.
+        namesake = left + max(left.max(), right.max()) + 1
+        right = np.where(contradicted, np.where(mated, left, namesake), right)
+    return mated, (left, right)
+
+
+def _left_out(group: NDArray[np.int32], mated: NDArray[np.bool_]) -> list[str]:
+    reasons = {
+        values.ACROSS: "their ends are in different groups",
+        values.BLANK: "they have no group",
+    }
+    return [
+        f"{chosen.sum():,} of {len(group):,} pairs ({mated[chosen].sum():,} mated) are left out "
+        f"because {reason}."
+        for code, reason in reasons.items()
+        if (chosen := group == code).any()
+    ]
+
+
+def _require_both_kinds(mated: NDArray[np.bool_], columns: Columns, left_out: int) -> None:
+    if mated.any() and not mated.all():
+        return
+    missing = "non-mated" if mated.any() else "mated"
+    if left_out:
+        raise InputError(
+            f"no {missing} pair has both ends in one group ({left_out:,} pairs were left out). "
+            f"Pass --group {NONE} to score all pairs together."
+        )
+    source = columns.label or " and ".join(columns.identity or ())
+    raise InputError(
+        f"there is no {missing} pair according to {source}. An audit needs both kinds."
+    )

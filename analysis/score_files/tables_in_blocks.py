@@ -1,0 +1,190 @@
+"""A few columns of a table that may have tens of millions of rows.
+
+Text is read in blocks. pyarrow parses each block that is plain, and the tolerant reader of
+`analysis.io.text_table` any other. An odd line costs one slow block, and an error names its line.
+"""
+
+import csv
+import gzip
+import io
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+from pyarrow import parquet
+
+from analysis.errors import InputError
+from analysis.io import text_table
+from analysis.io.tables import decimal_mark, read_numbers
+
+# bob's older files have no header. They are told apart by their number of columns.
+_BOB_HEADERS = {
+    4: ["bio_ref_subject_id", "probe_subject_id", "probe_key", "score"],
+    5: ["bio_ref_subject_id", "bio_ref_key", "probe_subject_id", "probe_key", "score"],
+}
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_PARQUET_SAMPLE_ROWS = 2000
+_PARQUET_BATCH_ROWS = 1 << 18
+
+# Some rows' places in the file, and their columns.
+_Part = tuple[pd.Index, pa.Table]
+
+
+class Source(ABC):
+    # The first rows of every column, as text.
+    sample: pd.DataFrame
+    # What messages call a row's place.
+    place: str
+
+    @abstractmethod
+    def _parts(self, number: str, texts: list[str]) -> Iterator[_Part]: ...
+
+    def read(self, number: str, texts: Sequence[str]) -> pd.DataFrame:
+        """One column as floats and the others as categories of text, indexed by place."""
+        places, numbers = [], []
+        coded: dict[str, list[pa.Array]] = {name: [] for name in texts}
+        for rows, table in self._parts(number, list(coded)):
+            places.append(np.asarray(rows, np.int64))
+            numbers.append(table[number].to_numpy().astype(np.float64))
+            for name, parts in coded.items():
+                parts += map(_coded, table[name].chunks)
+        columns = {name: _categories(coded.pop(name)) for name in [*coded]}
+        index = pd.Index(np.concatenate(places), name=self.place)
+        return pd.DataFrame({number: np.concatenate(numbers), **columns}, index, copy=False)
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    """Whatever is wrong with the file while it is open is raised as an InputError that names it."""
+    try:
+        with path.open("rb") as file:
+            if file.peek().startswith(b"PAR1"):
+                source: Source = _Parquet(path)
+            else:
+                is_packed = path.suffix.lower() == ".gz"
+                source = _Text(gzip.GzipFile(fileobj=file) if is_packed else file)
+            if source.sample.empty:
+                raise InputError("there are no rows below the header.")
+            yield source
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (InputError, csv.Error, EOFError, zlib.error, pa.ArrowException) as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+class _Text(Source):
+    place = "line"
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self._blocks = text_table.text_blocks(file)
+        _, first = next(self._blocks, (None, ""))
+        self._layout = _score_layout(first)
+        self.sample = self._layout.cells(first)
+
+    def _parts(self, number: str, texts: list[str]) -> Iterator[_Part]:
+        mark = decimal_mark(self.sample, number)
+        yield _from_cells(self.sample, number, mark, texts)
+        for lines, block in self._blocks:
+            table = self._parse_plain(block, number, mark, texts)
+            if table is not None and len(table) == len(lines):
+                yield pd.Index(lines), table
+            else:
+                yield _from_cells(self._layout.cells(block, lines.start - 1), number, mark, texts)
+
+    def _parse_plain(self, block: str, number: str, mark: str, texts: list[str]) -> pa.Table | None:
+        """None unless every line is a full row with a number, which no blank or header row is."""
+        delimiter, columns = self._layout.delimiter, self._layout.columns
+        # pyarrow sees no quotes that follow a space.
+        if '"' in block and ' "' in block:
+            return None
+        # Separators at the end of a line make columns that must be empty.
+        width = len(next(csv.reader([block[: block.find("\n")]], delimiter=delimiter)))
+        extra = [f"\n{place}" for place in range(len(columns), width)]
+        types = {number: pa.float64()} | dict.fromkeys(texts, _CODED)
+        types |= dict.fromkeys(extra, pa.null())
+        try:
+            table = arrow_csv.read_csv(
+                pa.py_buffer(block.encode()),
+                arrow_csv.ReadOptions(column_names=columns + extra, block_size=1 << 26),
+                arrow_csv.ParseOptions(delimiter=delimiter),
+                arrow_csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=[*types],
+                    null_values=[""],
+                    decimal_point=mark,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return None if table[number].null_count else table
+
+
+class _Parquet(Source):
+    place = "row"
+
+    def __init__(self, path: Path) -> None:
+        self._file = parquet.ParquetFile(path)
+        names = [field.name for field in self._file.schema_arrow if _is_flat(field.type)]
+        first = next(self._file.iter_batches(_PARQUET_SAMPLE_ROWS, columns=names), None)
+        columns = {name: _as_text(first[name]).to_pylist() for name in names} if first else {}
+        self.sample = pd.DataFrame(columns, dtype=str)
+        self.sample.index += 1
+
+    def _parts(self, number: str, texts: list[str]) -> Iterator[_Part]:
+        kind = self._file.schema_arrow.field(number).type
+        is_numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+        mark, start = None if is_numeric else decimal_mark(self.sample, number), 1
+        for batch in self._file.iter_batches(_PARQUET_BATCH_ROWS, columns=[number, *texts]):
+            table, rows = pa.table(batch), pd.RangeIndex(start, start + len(batch))
+            if mark:
+                text = pd.Series(_as_text(batch[number]).to_pylist(), rows, str, number)
+                table = table.drop_columns(number).append_column(number, [read_numbers(text, mark)])
+            yield rows, table
+            start += len(batch)
+
+
+def _score_layout(text: str) -> text_table.Layout:
+    """Unlike other tables, score files are often separated by spaces."""
+    delimiter = text_table.find_delimiter(text)
+    if text_table.share_split(text, delimiter) >= 0.5:
+        return text_table.find_layout(text, delimiter)
+    # Blanked, so that the lines keep their numbers.
+    text = "\n".join("" if line.startswith("#") else line for line in text.split("\n"))
+    line, row = text_table.first_full_row(text, " ")
+    if len(row) in _BOB_HEADERS and (text_table.is_number(row[-1]) or row[-1].lower() == "nan"):
+        return text_table.Layout(" ", _BOB_HEADERS[len(row)], line - 1)
+    return text_table.find_layout(text, " ")
+
+
+def _from_cells(rows: pd.DataFrame, number: str, mark: str, texts: list[str]) -> _Part:
+    columns = {name: pa.array(rows[name], pa.string()) for name in texts}
+    numbers = read_numbers(rows[number], mark).to_numpy(np.float64)
+    return rows.index, pa.table({number: numbers, **columns})
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    return not (pa.types.is_nested(kind) or pa.types.is_binary(kind))
+
+
+def _coded(values: pa.Array) -> pa.Array:
+    return (
+        values
+        if values.type == _CODED and not values.null_count
+        else _as_text(values).dictionary_encode()
+    )
+
+
+def _categories(parts: list[pa.Array]) -> pd.Categorical:
+    padded = pa.chunked_array(parts, _CODED).to_pandas().array
+    codes, names = pd.factorize(padded.categories.str.strip())
+    return pd.Categorical.from_codes(codes.astype(np.int32)[padded.codes], names)
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    return values.cast(pa.string()).fill_null("")

@@ -1,0 +1,1 @@
+"""How far one model's measures would move with other identities."""

@@ -1,0 +1,210 @@
+"""How every rate would vary with other identities.
+
+A draw splits the identities into two random halves, and scores each half on its own pairs, with
+its own threshold: two replicates of the double-or-nothing bootstrap. Half their difference is a
+deviation of the whole set's rate, and is free of the bias that both halves share. Draws depend on
+the identities' numbers alone, so those of two models can be subtracted.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from analysis.measures.fairness import Array
+from analysis.measures.metrics import DEPLOYED, OTHER_FMRS, Measures, group_column
+from analysis.measures.rates import Outcomes
+from analysis.measures.scores import Pairs, Scores
+
+DRAWS = 500
+# Beyond this many, identities share a fate in each draw, which leaves the variance as it is.
+_MOST_UNITS = 2**14
+_LEVELS_PER_DECADE = 14
+_PAIRS_AT_ONCE, _UNITS_AT_ONCE = 1_000_000, 4096
+
+
+@dataclass(frozen=True)
+class Resampled:
+    # By result column, a deviation for each draw. A column that no draw could measure is absent.
+    deviations: dict[str, Array]
+    # For each group's rate at a fixed threshold, its variance over that of independent pairs.
+    design_effects: dict[str, float]
+    # The share of draws that left some group without pairs. Other draws stand in for them.
+    skipped: float
+
+
+def resample(
+    scores: Scores, fmr: float | None, measures: Measures, outcomes: Outcomes
+) -> Resampled:
+    threshold = measures["threshold"]
+    assert threshold is not None
+    with np.errstate(divide="ignore", invalid="ignore"):
+        curves = _Curves(scores, threshold)
+        held = curves.rates_at(threshold)
+        halves = held if fmr is None else curves.rates_for(fmr)
+        if fmr is not None and scores.fixed is not None:
+            halves = halves | {DEPLOYED + k: v for k, v in curves.rates_at(scores.fixed[0]).items()}
+        halves = halves | {"eer": curves.equal_error_rates()}
+        for column in OTHER_FMRS.keys() & measures.keys():
+            halves[column] = curves.rates_for(OTHER_FMRS[column])["tmr"]
+        for name, attempts in outcomes.items():
+            halves |= _success_rates(name, attempts, scores.groups)
+
+    deviations, effects, skipped = {}, {}, 0.0
+    for column in sorted(halves):
+        usable = np.isfinite(halves[column]).all(axis=0)
+        # The threshold was chosen to give this FMR, so the FMR does not vary.
+        if measures.get(column) is None or (column == "fmr" and fmr is not None):
+            continue
+        skipped = max(skipped, 1 - float(usable.mean()))
+        if usable.mean() < 0.1:
+            continue
+        draws = np.arange(DRAWS)
+        draws[~usable] = np.resize(draws[usable], (~usable).sum())
+        fixed = held.get(column, halves[column])[:, draws]
+        share = _true_share(fixed) if column.removeprefix(DEPLOYED).startswith("fmr") else 1
+        deviations[column] = np.sqrt(share) * _deviations(halves[column][:, draws])
+        if column.startswith(("fmr/", "fnmr/")):
+            kind, _, group = column.partition("/")
+            rate = measures[column] or 0
+            pairs = measures[group_column("impostors" if kind == "fmr" else "genuines", group)]
+            independent = rate * (1 - rate) / (pairs or 1)
+            variance = share * float(np.mean(_deviations(fixed) ** 2))
+            effects[column] = variance / independent if independent else 0
+    return Resampled(deviations, effects, skipped)
+
+
+def _deviations(halves: Array) -> Array:
+    return (halves[0] - halves[1]) / 2
+
+
+def _true_share(halves: Array) -> float:
+    """The share of an FMR's variance between halves that is real.
+
+    Both of its identities count an impostor pair's own noise. The halves' mean has it just once.
+    """
+    between = float(np.mean(_deviations(halves) ** 2))
+    return max(0.5, 1 - float(halves.mean(axis=0).var()) / between) if between else 1
+
+
+class _Curves:
+    """Errors as [half, draw, level, group], at falling thresholds. The last accepts every pair."""
+
+    def __init__(self, scores: Scores, threshold: float) -> None:
+        self._groups = scores.groups
+        in_sample = scores.per_group(scores.sample, slice(None))
+        unlisted = scores.impostor_counts - scores.per_group(scores.tail, slice(None))
+        weights = (unlisted / in_sample)[scores.sample["group"]]
+        self._levels = _levels(scores, weights, threshold)
+        self._false_matches = self._accepted(scores.tail) + self._accepted(scores.sample, weights)
+        matches = self._accepted(scores.genuine)
+        self._impostors, self._genuines = self._false_matches[:, :, -1], matches[:, :, -1]
+        self._misses = self._genuines[:, :, None] - matches
+        self._pooled_fmr = self._false_matches.sum(axis=3) / self._impostors.sum(axis=2)[..., None]
+
+    def rates_at(self, threshold: float) -> dict[str, Array]:
+        level = np.flatnonzero(self._levels == threshold)[0]
+        return self._rates(self._false_matches[:, :, level], self._misses[:, :, level])
+
+    def rates_for(self, fmr: float) -> dict[str, Array]:
+        return self._rates_where_zero(self._pooled_fmr - fmr)
+
+    def equal_error_rates(self) -> Array:
+        fnmr = self._misses.sum(axis=3) / self._genuines.sum(axis=2)[..., None]
+        return self._rates_where_zero(self._pooled_fmr - fnmr)["fnmr"]
+
+    def _rates_where_zero(self, rising: Array) -> dict[str, Array]:
+        """Interpolated between the two levels at which a rising quantity passes zero."""
+        after = (rising <= 0).sum(axis=2, keepdims=True).clip(1, len(self._levels) - 1)
+        low, high = (np.take_along_axis(rising, at, 2) for at in (after - 1, after))
+        way = np.where(high == low, 0, -low / (high - low)).clip(0, 1)
+
+        def between(errors: Array) -> Array:
+            ends = [
+                np.take_along_axis(errors, at[..., None], 2)[:, :, 0] for at in (after - 1, after)
+            ]
+            return ends[0] + way * (ends[1] - ends[0])
+
+        return self._rates(between(self._false_matches), between(self._misses))
+
+    def _rates(self, false_matches: Array, misses: Array) -> dict[str, Array]:
+        rates = {}
+        for kind, errors, pairs in (
+            ("fmr", false_matches, self._impostors),
+            ("fnmr", misses, self._genuines),
+        ):
+            rates[kind] = errors.sum(axis=2) / pairs.sum(axis=2)
+            for index, group in enumerate(self._groups):
+                rates[group_column(kind, group)] = errors[..., index] / pairs[..., index]
+        return rates | {"tmr": 1 - rates["fnmr"]}
+
+    def _accepted(self, pairs: Pairs, weights: Array | None = None) -> Array:
+        shape = len(self._levels), len(self._groups)
+        totals = np.zeros((2, DRAWS, shape[0] * shape[1]))
+        for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+            part = slice(start, start + _PAIRS_AT_ONCE)
+            level = np.searchsorted(-self._levels, -pairs["score"][part])
+            cells = level * shape[1] + pairs["group"][part]
+            own = np.ones(len(cells)) if weights is None else weights[part]
+            totals += _half_totals(pairs[part], own, cells, totals.shape[2])
+        return totals.reshape(2, DRAWS, *shape).cumsum(axis=2)
+
+
+def _levels(scores: Scores, weights: Array, threshold: float) -> Array:
+    """Impostor scores at ranks that grow evenly on a log scale, and closely near the threshold."""
+    order = np.argsort(-scores.sample["score"])
+    listed = np.concatenate([scores.tail["score"], scores.sample["score"][order]])
+    ranks = np.concatenate([np.ones(len(scores.tail)), weights[order]]).cumsum()
+    named = [threshold, -np.inf, *(scores.fixed[:1] if scores.fixed else ())]
+    if len(listed):
+        evenly = np.geomspace(1, ranks[-1], int(_LEVELS_PER_DECADE * np.log10(ranks[-1])) + 1)
+        near = np.interp(-threshold, -listed, ranks) * np.geomspace(0.7, 1.4, 15)
+        named += list(listed[np.searchsorted(ranks, [*evenly, *near]).clip(max=len(listed) - 1)])
+    return np.unique(named)[::-1]
+
+
+def _success_rates(name: str, attempts: Pairs, groups: tuple[str, ...]) -> dict[str, Array]:
+    successes, made = (
+        _half_totals(attempts, weights, attempts["group"], len(groups))
+        for weights in (attempts["score"], np.ones(len(attempts)))
+    )
+    if name != "accuracy":
+        return {name: successes.sum(axis=2) / made.sum(axis=2)}
+    rates = successes / made
+    by_group = {group_column(name, group): rates[..., index] for index, group in enumerate(groups)}
+    return {name: rates.mean(axis=2), **by_group}
+
+
+@cache
+def _sides() -> NDArray[np.int8]:
+    """[identity, draw]: 1 in the first half, and -1 in the second."""
+    return np.random.default_rng(0).integers(0, 2, (_MOST_UNITS, DRAWS), np.int8) * 2 - 1
+
+
+def _half_totals(pairs: Pairs, weights: Array, cells: NDArray[np.integer], count: int) -> Array:
+    """[half, draw, cell]: the weight of a half's pairs, scaled up to the whole set.
+
+    With sides a and b, a half counts a mated pair 1 ± a times, and another (1 ± a)(1 ± b) times.
+    """
+    left, right = (pairs[end] % _MOST_UNITS for end in ("left", "right"))
+    two = pairs["left"] != pairs["right"]
+
+    def summed(units: NDArray[np.integer], weights: Array, cells: NDArray[np.integer]) -> Array:
+        """Over pairs, by cell: the weight times the sides of its unit, an identity or two."""
+        distinct, column = np.unique(units, return_inverse=True)
+        matrix = sparse.csc_array((weights, (cells, column)), (count, len(distinct)))
+        total = np.zeros((count, DRAWS))
+        for start in range(0, len(distinct), _UNITS_AT_ONCE):
+            part = slice(start, start + _UNITS_AT_ONCE)
+            second, first = np.divmod(distinct[part], _MOST_UNITS)
+            sides = _sides()[first] * _sides()[second - 1] if second.any() else _sides()[first]
+            total += matrix[:, part] @ sides.astype(np.float64)
+        return total.T
+
+    odd = summed(left, weights, cells) + summed(right[two], weights[two], cells[two])
+    joint = np.minimum(left, right) + (np.maximum(left, right) + 1) * _MOST_UNITS
+    even = np.bincount(cells, weights, count) + summed(joint[two], weights[two], cells[two])
+    # Rounding leaves dust where a half has no pairs.
+    return np.stack([even + odd, even - odd]).round(6)

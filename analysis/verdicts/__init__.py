@@ -1,0 +1,1 @@
+"""Compares methods over seeds and identities, and words the conclusion."""

@@ -1,0 +1,133 @@
+"""Each ablated factor's main effect, over the cells that differ in it alone."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from analysis.measures.metrics import METRICS
+from analysis.results.columns import RAW, VALIDATION
+from analysis.results.study_summary import StudyNotes
+from analysis.verdicts.comparisons import BelowFloor, unequal_effort
+from analysis.verdicts.final_runs import FinalRuns, Finals, shared_seeds
+from analysis.verdicts.paired_test import paired_difference
+
+_COLUMNS = (
+    *("dataset", "factor", "level", "reference", "metric", "difference", "low", "high"),
+    *("detectable", "verdict", "cells", "flags"),
+)
+_VARIANT = "variant"
+_BELOW_FLOOR = "The fairer side has cells below the TMR floor, and poor models err evenly."
+# Each is a level's runs and the reference's.
+_Pairs = list[tuple[FinalRuns, FinalRuns]]
+_Row = dict[str, Any]
+
+
+def effects_table(
+    study: StudyNotes, finals: Finals, comparisons: pd.DataFrame, below_floor: BelowFloor
+) -> pd.DataFrame:
+    """The test sets' effects are corrected together, and validation's apart.
+
+    An effect that is just one cell against its baseline takes that comparison's verdict, so that
+    no contrast is judged twice.
+    """
+    # By configuration, since cells with different names can be the same runs.
+    configs = {runs.label: runs.config for runs in finals.values() if runs.postprocess == RAW}
+    compared: dict[tuple[str, ...], _Row] = {
+        (row["dataset"], row["metric"], configs[row["label"]], configs[row["baseline"]]): row
+        for row in comparisons.to_dict("records")
+        if row["label"] in configs
+    }
+    wanted = [(row, pairs, _as_compared(row, pairs, compared)) for row, pairs in _of(study, finals)]
+    on_validation = [row["dataset"] == VALIDATION for row, _, known in wanted if not known]
+    rows = []
+    for row, pairs, known in wanted:
+        if not known:
+            count = on_validation.count(row["dataset"] == VALIDATION)
+            effect = _mean_effect(pairs, row["metric"], count, below_floor)
+            effect["flags"] += dict.fromkeys(_inequalities(study, pairs))
+            rows.append(row | effect)
+        # A variant's row would only repeat the comparison table's.
+        elif row["factor"] != _VARIANT:
+            rows.append(known)
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _of(study: StudyNotes, finals: Finals) -> Iterator[tuple[_Row, _Pairs]]:
+    """Every effect that these runs can measure."""
+    for dataset in dict.fromkeys(dataset for dataset, _, _ in finals):
+        for names, cells in _contrasts(study):
+            keys = [[(dataset, cell, RAW) for cell in pair] for pair in cells]
+            found = ((finals[a], finals[b]) for a, b in keys if a in finals and b in finals)
+            pairs = list({(a.config, b.config): (a, b) for a, b in found}.values())
+            runs = [each for pair in pairs for each in pair]
+            for metric in study.objectives if pairs and shared_seeds(runs) else ():
+                if not any(np.isnan(each.values(metric)).all() for each in runs):
+                    yield (
+                        {"dataset": dataset, **names, "metric": metric, "cells": len(pairs)},
+                        pairs,
+                    )
+
+
+def _as_compared(row: _Row, pairs: _Pairs, compared: dict[tuple[str, ...], _Row]) -> _Row | None:
+    if len(pairs) > 1:
+        return None
+    where, (ours, theirs) = (row["dataset"], row["metric"]), pairs[0]
+    if found := compared.get((*where, ours.config, theirs.config)):
+        return found | row
+    if found := compared.get((*where, theirs.config, ours.config)):
+        return found | row | {"level": row["reference"], "reference": row["level"]}
+    return None
+
+
+def _mean_effect(pairs: _Pairs, name: str, count: int, below_floor: BelowFloor) -> _Row:
+    metric, seeds = METRICS[name], shared_seeds([each for pair in pairs for each in pair])
+    found = paired_difference(
+        np.mean([a.values(name, seeds) - b.values(name, seeds) for a, b in pairs], 0),
+        np.mean([a.replicates(name, seeds) - b.replicates(name, seeds) for a, b in pairs], 0),
+        metric,
+        count,
+    )
+    ahead = 0 if (found.difference > 0) == metric.higher_is_better else 1
+    fairer = (pair[ahead] for pair in pairs if metric.needs_groups)
+    is_hollow = any((runs.dataset, runs.label) in below_floor for runs in fairer)
+    return asdict(found) | {"flags": [_BELOW_FLOOR] * is_hollow}
+
+
+def _inequalities(study: StudyNotes, pairs: _Pairs) -> Iterator[str]:
+    """What a comparison of any one of these pairs would be flagged for."""
+    for pair in pairs:
+        ours, theirs = (study.cells[runs.cell] for runs in pair)
+        if ours.baseline == pair[1].cell:
+            yield from unequal_effort(ours, theirs)
+        elif theirs.baseline == pair[0].cell:
+            yield from unequal_effort(theirs, ours)
+        else:
+            # A cell's differences are known only from its baseline.
+            yield from unequal_effort(ours.model_copy(update={"differences": {}}), theirs, "other")
+        if pair[0].needs_group_labels != pair[1].needs_group_labels:
+            yield "One side needs group labels at test time."
+
+
+def _contrasts(study: StudyNotes) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]:
+    """Each level of a factor against its first, and the pairs of cells that differ only so."""
+    if not any(cell.factors for cell in study.cells.values()):
+        return
+    places = {
+        name: cell.factors | ({} if cell.variant is None else {_VARIANT: cell.variant})
+        for name, cell in study.cells.items()
+    }
+    for factor in dict.fromkeys(key for place in places.values() for key in place):
+        reference, *levels = dict.fromkeys(p[factor] for p in places.values() if factor in p)
+        for level in levels:
+            pairs = [
+                (name, other)
+                for name, ours in places.items()
+                for other, theirs in places.items()
+                if (ours.get(factor), theirs.get(factor)) == (level, reference)
+                # A factor that exists at one level only, as K does for hard sampling, is free.
+                and all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys() - {factor})
+            ]
+            yield {"factor": factor, "level": level, "reference": reference}, pairs

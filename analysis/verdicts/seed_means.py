@@ -1,0 +1,50 @@
+"""Each method's measures as means over its seeds, with intervals and fair levels."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from analysis.measures.histograms import BINS, Histograms
+from analysis.measures.metrics import bounds_of
+from analysis.verdicts.final_runs import FinalRuns, Finals
+from analysis.verdicts.paired_test import mean_interval
+
+_COLUMNS = (
+    *("dataset", "label", "cell", "postprocess", "needs_group_labels", "seeds", "metric"),
+    *("value", "low", "high", "fair", "fair_high", "false_matches", "false_non_matches"),
+)
+_UNKNOWN = (np.nan, np.nan)
+
+
+def estimates_table(finals: Finals) -> pd.DataFrame:
+    return pd.DataFrame([row for runs in finals.values() for row in _rows(runs)], columns=_COLUMNS)
+
+
+def _rows(runs: FinalRuns) -> Iterator[tuple[Any, ...]]:
+    assessments = runs.by_seed.values()
+    who = runs.dataset, runs.label, runs.cell, runs.postprocess, runs.needs_group_labels
+    counts = [runs.values(name).mean() for name in ("false_matches", "false_non_matches")]
+    for column in runs.first.measures:
+        values = runs.values(column)
+        ends = np.array([each.intervals.get(column, _UNKNOWN) for each in assessments])
+        fair = np.mean([each.fair_levels.get(column, _UNKNOWN) for each in assessments], axis=0)
+        interval = mean_interval(values, ends, bounds_of(column))
+        yield (*who, len(values), column, values.mean(), *interval, *fair, *counts)
+
+
+def pooled_histograms(runs: FinalRuns) -> tuple[Histograms, float]:
+    """All the seeds' scores, and their mean threshold."""
+    each = [assessment.histograms for assessment in runs.by_seed.values()]
+    # A post-processor's range depends on the model.
+    span = min(h.score_range[0] for h in each), max(h.score_range[1] for h in each)
+    impostor, genuine = np.zeros((2, *each[0].impostor.shape), np.int64)
+    for histograms in each:
+        centres = (histograms.edges[1:] + histograms.edges[:-1]) / 2
+        bins = ((centres - span[0]) * BINS / (span[1] - span[0])).astype(np.intp)
+        np.add.at(impostor.T, bins, histograms.impostor.T)
+        np.add.at(genuine.T, bins, histograms.genuine.T)
+    pooled = replace(each[0], score_range=span, impostor=impostor, genuine=genuine)
+    return pooled, float(runs.values("threshold").mean())

@@ -1,0 +1,1 @@
+"""What a worker does: train one recipe up to an epoch, and score it."""

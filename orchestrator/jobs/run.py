@@ -1,0 +1,257 @@
+"""One worker's job: train a recipe up to an epoch, and score it where it has not been scored."""
+
+import errno
+import io
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from analysis.errors import reason_of, without_credentials
+from analysis.measures.metrics import METRICS, Measures
+from analysis.measures.rates import Outcomes, measure
+from analysis.measures.scores import Scores
+from analysis.protocols.all_pairs import AllPairs
+from analysis.protocols.base import Embeddings
+from analysis.results.columns import VALIDATION
+from orchestrator.jobs.scoring import Scoring
+from orchestrator.store.files import DamagedRecordError, Files
+from orchestrator.store.trial_folder import (
+    EpochRecord,
+    Failure,
+    TrialFolder,
+    TrialState,
+    checkpoint_name,
+    embeddings_name,
+)
+from trainers import registry, revisions
+from trainers.assembly import Assembly, revisions_of
+from trainers.backbones.base import Embedder
+from trainers.data.image_set import ImageSet
+from trainers.data.split import sample_identities
+from trainers.data.study_data import StudyData
+from trainers.embed import DivergedError, block_scorer, embed
+from trainers.identifiers import digest
+from trainers.loop import Training
+from trainers.recipe import MODEL, Recipe, section
+from trainers.saved.models import SavedModel, load_backbone
+from trainers.saved.weights import read_weights, summarise_weights
+from trainers.speed.compiler import compile_blocks
+from trainers.worker import Worker
+
+# Before a job's last epoch, the validation curves use at most about this many images.
+_CURVE_IMAGES = 4000
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    epoch: int
+    # The names of the data sets to score.
+    evaluations: tuple[str, ...]
+    # A model that was trained elsewhere. Its recipe has no epochs, and only gives it an id.
+    reference: SavedModel | None = None
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What all the jobs of a sweep share."""
+
+    files: Files
+    data: StudyData
+    plugin_folder: Path
+
+
+class _ChangedError(Exception):
+    """The worker would not train the recipe that the job names."""
+
+
+def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
+    """Every worker of the job calls this. Only the first stores weights and scores."""
+    registry.allow_plugins_from(workspace.plugin_folder)
+    # Where shapes are fixed, the search for the fastest convolutions is paid once.
+    torch.backends.cudnn.benchmark = not registry.routes_by_group(job.recipe.settings["adapter"])
+    run = _Run(job, workspace, worker)
+    try:
+        if job.reference is None and revisions_of(job.recipe.settings) != job.recipe.revisions:
+            raise _ChangedError(
+                "a worker's code is not the driver's: a plug-in was edited during the sweep, "
+                "or the nodes have different versions of fairsweep"
+            )
+        run.train()
+        if worker.is_first:
+            run.evaluate()
+    except Exception:
+        with suppress(OSError):
+            run.folder.append_log(without_credentials(traceback.format_exc()))
+        raise
+
+
+def as_failure(error: BaseException) -> Failure:
+    message = reason_of(error, 500)
+    if isinstance(error, DivergedError):
+        return Failure("diverged", message)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in message:
+        return Failure("out_of_memory", f"out of memory: {message}")
+    if isinstance(error, _ChangedError):
+        return Failure("changed", message)
+    if isinstance(error, DamagedRecordError):
+        return Failure("damaged", f"{message}, so that run starts again")
+    if isinstance(error, OSError):
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return Failure("disk_full" if is_full else "storage", message)
+    return Failure("error", f"{type(error).__name__}: {message}")
+
+
+class _Run:
+    def __init__(self, job: Job, workspace: Workspace, worker: Worker) -> None:
+        self._job, self._data, self._worker = job, workspace.data, worker
+        self._files = workspace.files
+        self.folder = TrialFolder(workspace.files, job.recipe.id)
+        self._backbone: Embedder | None = None
+        # Computed for the last point of the curves, and stored once the weights are.
+        self._validation: Embeddings | None = None
+        self._validation_scores: tuple[Scores, Outcomes] | None = None
+
+    def train(self) -> None:
+        recipe, worker = self._job.recipe, self._worker
+        epochs = list(self.folder.with_weights(TrialState()).epochs)
+        if len(epochs) >= self._job.epoch:
+            return
+        training = Training(recipe, self._data, worker)
+        if epochs:
+            training.load_state_dict(_load(self.folder, checkpoint_name(len(epochs))))
+        elif recipe.stage is not None:
+            training.start_from(_load(TrialFolder(self._files, recipe.stage.id), MODEL))
+        elif path := recipe.settings["weights"]:
+            if summarise_weights(Path(path))[0] != recipe.inputs["weights"]:
+                raise _ChangedError(f"{path} has changed since the sweep began")
+            training.start_from(read_weights(Path(path)))
+        self._backbone = training.backbone
+        # An epoch's weights are written while the next one trains.
+        with ThreadPoolExecutor(1) as writer:
+            written: Future[None] = writer.submit(lambda: None)
+            while training.epoch < self._job.epoch:
+                started = time.monotonic()
+                curves = training.run_epoch()
+                if not worker.is_first:
+                    continue
+                validation, fault = self._try_validation(training.epoch == self._job.epoch)
+                seconds, how = time.monotonic() - started, worker.describe()
+                notices = list(worker.notices)
+                epochs.append(EpochRecord(curves, validation, seconds, time.time(), how, notices))
+                written.result()
+                written = writer.submit(self._commit, *_weights_of(training), list(epochs))
+                if fault is not None:
+                    raise fault
+            written.result()
+
+    def evaluate(self) -> None:
+        job = self._job
+        scoring = Scoring(
+            self._data,
+            self.folder,
+            job.epoch,
+            self._embeddings,
+            self._worker,
+            self._validation_scores,
+        )
+        for name in job.evaluations:
+            if job.reference is not None:
+                scoring.assess_reference(name)
+            elif job.epoch < job.recipe.settings["epochs"]:
+                scoring.measure_rung(name)
+            else:
+                scoring.assess(name)
+
+    def _commit(self, name: str, weights: bytes, epochs: list[EpochRecord]) -> None:
+        self.folder.write_weights(name, weights, epochs)
+        curves = epochs[-1].curves
+        summary = ", ".join(f"{key} {curves[key]:.4g}" for key in curves if "/" not in key)
+        self.folder.append_log(f"epoch {len(epochs)} in {epochs[-1].seconds:.1f} s: {summary}")
+
+    def _try_validation(self, is_last: bool) -> tuple[Measures, Exception | None]:
+        """A fault is returned, so that it does not cost the epoch. Diverged weights are no loss."""
+        try:
+            return self._validation_point(is_last), None
+        except DivergedError:
+            raise
+        except Exception as error:
+            return {}, error
+
+    def _validation_point(self, is_last: bool) -> Measures:
+        if (validation := self._data.evaluation.get(VALIDATION)) is None:
+            return {}
+        if not is_last and isinstance(validation.protocol, AllPairs):
+            sample = sample_identities(validation.images, _CURVE_IMAGES)
+            validation = replace(validation, images=sample)
+        embeddings = self._embed(validation.images)
+        labels, scorer = validation.images.labels, block_scorer(self._worker.device)
+        scores, outcomes = validation.protocol.scores(embeddings, labels, validation.fmr, scorer)
+        if is_last:
+            self._validation, self._validation_scores = embeddings, (scores, outcomes)
+        measures = measure(scores, validation.fmr, outcomes)
+        return {"target_fmr": validation.fmr} | {n: measures[n] for n in METRICS if n in measures}
+
+    def _embeddings(self, images: ImageSet) -> Embeddings:
+        """The stored ones, which are computed if need be."""
+        job, seen = self._job, images.pixels_id
+        if registry.routes_by_group(job.recipe.settings["adapter"]):
+            seen = digest(images.fingerprint, images.labels.group_names)
+        name = embeddings_name(job.epoch, revisions.revised(seen, embedding=revisions.EMBEDDING))
+        with suppress(DamagedRecordError):
+            return np.load(io.BytesIO(self.folder.read(name)))
+        embeddings = self._validation
+        if embeddings is None or images is not self._data.evaluation[VALIDATION].images:
+            embeddings = self._embed(images)
+        self.folder.write_embeddings(name, _to_bytes(np.save, embeddings))
+        return embeddings
+
+    def _embed(self, images: ImageSet) -> Embeddings:
+        if self._backbone is None:
+            self._backbone = self._load_backbone()
+            compile_blocks(self._backbone.blocks(), self._worker)
+        return embed(self._backbone, images, self._worker)
+
+    def _load_backbone(self) -> Embedder:
+        job = self._job
+        if job.reference is not None:
+            return load_backbone(job.reference, self._worker)
+        backbone = Assembly(job.recipe.settings, self._data).embedder_on(self._worker.device)
+        if job.epoch == job.recipe.settings["epochs"]:
+            backbone.load_saved(_load(self.folder, MODEL))
+        else:
+            state = _load(self.folder, checkpoint_name(job.epoch))["model"]
+            backbone.load_state_dict(section(state, "backbone"))
+        return backbone
+
+
+def _weights_of(training: Training) -> tuple[str, bytes]:
+    """The name and content of a checkpoint, or of the model once training has ended."""
+    if training.epoch < training.recipe.settings["epochs"]:
+        name, weights = checkpoint_name(training.epoch), training.state_dict()
+    else:
+        saved = training.backbone.saved_weights()
+        name, weights = MODEL, {key: tensor.cpu() for key, tensor in saved.items()}
+    return name, _to_bytes(lambda file, value: torch.save(value, file), weights)
+
+
+def _load(folder: TrialFolder, name: str) -> dict[str, Any]:
+    try:
+        return torch.load(io.BytesIO(folder.read(name)), map_location="cpu", weights_only=True)
+    except DamagedRecordError:
+        folder.forget(name)
+        raise
+
+
+def _to_bytes(save: Callable[[io.BytesIO, Any], object], value: Any) -> bytes:
+    buffer = io.BytesIO()
+    save(buffer, value)
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""Writes the views of the records: the status, the results table and the report."""

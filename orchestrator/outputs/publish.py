@@ -1,0 +1,37 @@
+"""Writes a study's report, figures and tables from what its output holds. It loads no torch."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from analysis.io.tables import write_csv
+from analysis.report.write import write_report
+from analysis.results.study_summary import StudyNotes
+from analysis.verdicts.analyse import analyse
+from analysis.verdicts.findings import Findings
+from orchestrator.store.files import Files
+
+# Lists the report's files, so that a later one removes those that it lacks, and no user's.
+_MANIFEST = ".report"
+
+
+def publish_report(
+    notes: StudyNotes, results: pd.DataFrame, files: Files, scratch: Path
+) -> Findings:
+    """Also leaves the files in `scratch`, with whatever that held, which is published too."""
+    write_csv(results, scratch / "results.csv")
+    # Before the analysis, so that no fault in it can withhold the results.
+    files.write("results.csv", (scratch / "results.csv").read_bytes())
+    findings = analyse(notes, results, files.read)
+    write_report(findings, scratch)
+    names = [path.relative_to(scratch).as_posix() for path in scratch.rglob("*") if path.is_file()]
+    exported = {name for name in names if "/" in name}
+    earlier = files.read(_MANIFEST).decode().splitlines() if files.exists(_MANIFEST) else []
+    for name in (set(earlier) - exported) & {
+        f"{d}/{n}" for d in ("figures", "tables") for n in files.sizes(d)
+    }:
+        files.delete(name)
+    for name in names:
+        files.write(name, (scratch / name).read_bytes())
+    files.write(_MANIFEST, "\n".join(sorted(exported)).encode())
+    return findings

@@ -1,0 +1,39 @@
+"""Writes the plan down for `fairsweep status`, which loads neither the study nor torch."""
+
+import json
+import time
+from collections.abc import Container
+
+from analysis.results.columns import LEADING_COLUMNS, is_measure
+from orchestrator.planning.forecast import Estimates
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.results_table import build_results
+from orchestrator.store.files import STATUS, Files
+
+
+def write_status(plan: Plan, running: Container[str], files: Files) -> None:
+    study, runs = plan.study, plan.runs().values()
+    dataset = next(iter(study.data.evaluation))
+    results = build_results(plan, {})
+    needed = [c for c in results if not is_measure(c) or c in (*LEADING_COLUMNS, *study.objectives)]
+    results = results.loc[results["dataset"] == dataset, needed]
+    record = {
+        "name": study.name,
+        "time": time.time(),
+        "cells": [{"name": name, **plan.counts(entry)} for name, entry in plan.cells.items()],
+        "runs_left": plan.runs_left(),
+        "hours_left": Estimates(plan).seconds_left() / 3600 if plan.runs_left() else 0,
+        "running": [
+            {"name": t.name, "epoch": len(t.state.epochs), "epochs": t.recipe.settings["epochs"]}
+            for t in runs
+            if t.recipe.id in running
+        ],
+        "failures": [
+            {"name": t.name, "log": t.failure_log, "cause": f.cause, "message": f.message}
+            for t in runs
+            if (f := t.failure)
+        ],
+        "objectives": list(study.objectives),
+        "results": json.loads(results.to_json(orient="split", index=False, double_precision=15)),
+    }
+    files.write_record(STATUS, record, indent=None)

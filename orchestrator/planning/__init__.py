@@ -1,0 +1,1 @@
+"""Decides what runs next, from the study and the stored records alone."""

@@ -1,0 +1,177 @@
+"""What runs next: one function of the study and the stored records."""
+
+import uuid
+from dataclasses import replace
+
+from analysis.results.columns import RAW, VALIDATION
+from orchestrator.jobs.run import Job
+from orchestrator.planning import halving, ranking
+from orchestrator.planning.plan import CellPlan, Plan, Role, Trial
+from orchestrator.planning.proposals import Point, ProposalIndex
+from orchestrator.store.records import Records
+from orchestrator.store.trial_folder import Failure, TrialState
+from search_spaces.cells.cell import Cell, Values
+from search_spaces.study import Study
+from trainers.recipe import Recipe
+from trainers.saved.models import SavedModel
+
+# How often one invocation starts a trial that keeps being cut off without finishing an epoch.
+_ATTEMPTS = 3
+
+
+class Schedule:
+    """Plans from the records as they stand. It keeps nothing but results that it can derive."""
+
+    def __init__(self, study: Study, records: Records, retry_failed: bool = False) -> None:
+        self.study, self.records, self._retry_failed = study, records, retry_failed
+        self.invocation = uuid.uuid4().hex[:8]
+        self.resources = study.resources.model_dump_json(exclude={"wait_for_nodes"})
+        self._proposals = ProposalIndex(study, records)
+        self._recipes: dict[tuple[str, str, int], Recipe] = {}
+        self._trials: dict[tuple[str, Role, str, int], Trial] = {}
+
+    def plan(self) -> Plan:
+        cells = {cell.name: self._search(cell) for cell in self.study.cells}
+        plan = Plan(self.study, cells, [self._reference(name) for name in self.study.references])
+        for entry in plan.cells.values():
+            if not entry.cell.space:
+                self._add_finals(entry, {})
+        for entry in plan.cells.values():
+            if entry.cell.space:
+                self._conclude_search(plan, entry)
+        return plan
+
+    def again(self, trial: Trial) -> Trial:
+        """The trial as the records now have it, with the goal that it had."""
+        if trial.role == "reference":
+            return self._reference(trial.cell)
+        point = Point(trial.values, trial.recipe)
+        return self._trial(self.study.cell(trial.cell), trial.role, trial.number, point, trial.goal)
+
+    def _search(self, cell: Cell) -> CellPlan:
+        budget = cell.budget
+        if counts := self.records.capped_trials(self.study.max_hours):
+            # A cell that came later gets as many as the others.
+            budget = min(budget, counts.get(cell.key, max(counts.values())))
+        points = self._proposals.points(cell, budget)
+        goals = [point.recipe.settings["epochs"] for point in points]
+        if self.study.search.early_stop and points:
+            entrants = [self._entrant(cell, point.recipe) for point in points]
+            goals = halving.goals(self.study, entrants, more_to_come=len(points) < budget)
+        trials = [
+            self._trial(cell, "search", number, point, goal)
+            for number, (point, goal) in enumerate(zip(points, goals, strict=True), 1)
+        ]
+        if trials and not cell.searches_stage and (stage := trials[0].stage) and stage.failure:
+            # Further trials would fail with it, and use up a budget that a retry will need.
+            budget = len(trials)
+        return CellPlan(cell, trials, budget)
+
+    def _conclude_search(self, plan: Plan, entry: CellPlan) -> None:
+        cell = entry.cell
+        needed = [entry, *(plan.floor_setters(cell) if self.study.tmr_floor else ())]
+        entry.waiting = not all(other.is_decided for other in needed)
+        if entry.waiting and not cell.searches_stage:
+            for seed in (self.study.search.seed, *self.study.seeds):
+                if stage := self._stage(cell, self._recipe(cell, next(cell.corners()), seed)):
+                    entry.coming_stages.append(stage)
+        scored = [trial for trial in entry.search if VALIDATION in trial.measures]
+        if scored and not entry.waiting:
+            results = [trial.measures[VALIDATION] for trial in scored]
+            best = scored[ranking.select(self.study, results, plan.min_tmr(cell))]
+            self._add_finals(entry, best.values)
+
+    def _add_finals(self, entry: CellPlan, values: Values) -> None:
+        entry.selected = values
+        for seed in self.study.seeds:
+            point = Point(values, self._recipe(entry.cell, values, seed))
+            entry.finals.append(self._trial(entry.cell, "final", seed, point))
+
+    def _recipe(self, cell: Cell, values: Values, seed: int) -> Recipe:
+        if (key := (cell.name, repr(values), seed)) not in self._recipes:
+            self._recipes[key] = cell.recipe(values, seed)
+        return self._recipes[key]
+
+    def _stage(self, cell: Cell, recipe: Recipe) -> Trial | None:
+        if recipe.stage is None:
+            return None
+        return self._trial(cell, "pretrain", recipe.seed, Point({}, recipe.stage))
+
+    def _trial(
+        self, cell: Cell, role: Role, number: int, point: Point, goal: int | None = None
+    ) -> Trial:
+        recipe = point.recipe
+        state, stage = self.records[recipe.id], self._stage(cell, recipe)
+        key, goal = (cell.name, role, recipe.id, number), goal or recipe.settings["epochs"]
+        known = self._trials.get(key)
+        if known and known.state is state and known.stage is stage and known.goal == goal:
+            return known
+
+        is_whole = goal == recipe.settings["epochs"]
+        # A rung is judged on validation alone, and a stage on nothing.
+        scorings = {
+            (name, label): scoring
+            for name, own in self.study.data.scorings.items()
+            for label, scoring in own.items()
+            if role != "pretrain" and (is_whole or (name, label) == (VALIDATION, RAW))
+        }
+        trial = Trial(cell.name, role, number, point.values, recipe, state, goal, stage, scorings)
+        self._trials[key] = self._with_next_step(
+            trial, lacks_model=is_whole and not state.has_model
+        )
+        return self._trials[key]
+
+    def _reference(self, name: str) -> Trial:
+        model = self.study.references[name]
+        settings = {
+            "backbone": model.backbone,
+            "adapter": model.adapter,
+            "image_size": model.image_size,
+            "epochs": 0,
+        }
+        recipe = Recipe(settings, 0, {"model": model.fingerprint}, {})
+        sets = self.study.data.evaluation
+        scorings = {(test, RAW): sets[test].id for test in sets if test != VALIDATION}
+        trial = Trial(name, "reference", 0, {}, recipe, self.records[recipe.id], 0, None, scorings)
+        return self._with_next_step(trial, lacks_model=False, reference=model)
+
+    def _with_next_step(
+        self, trial: Trial, lacks_model: bool, reference: SavedModel | None = None
+    ) -> Trial:
+        if not trial.lacking and not lacks_model:
+            return trial
+        failure = self._failure(trial.state, trial.stage)
+        # A failure to score a trained model says nothing about other test sets.
+        is_trained = trial.state.has_model or reference is not None
+        if failure and not (is_trained and list(failure.lacking) != trial.lacking):
+            return replace(trial, failure=failure)
+        names = dict.fromkeys(key[0] for key in trial.scorings if key not in trial.scored)
+        return replace(trial, job=Job(trial.recipe, trial.goal, tuple(names), reference))
+
+    def _entrant(self, cell: Cell, recipe: Recipe) -> halving.Entrant:
+        state = self.records[recipe.id]
+        failure = self._failure(state, self._stage(cell, recipe))
+        return halving.Entrant(
+            recipe.settings["epochs"], state, failed=bool(failure) and not state.has_model
+        )
+
+    def _failure(self, state: TrialState, stage: Trial | None) -> Failure | None:
+        """The failure that keeps a trial from being started again, if there is one."""
+        if stage and stage.failure and not state.epochs:
+            return replace(stage.failure, message=f"in pre-training, {stage.failure.message}")
+        if not state.failures:
+            return None
+        last = state.failures[-1]
+        if (last.epochs, last.measured) != (len(state.epochs), len(state.measures)):
+            return None
+        if last.invocation != self.invocation:
+            # What the recipe itself caused would happen again. The rest may have been mended.
+            own_fault = last.cause in ("diverged", "out_of_memory", "error")
+            stands = own_fault and last.resources == self.resources and not self._retry_failed
+            return last if stands else None
+        if last.cause not in ("lost", "damaged"):
+            return last
+        stuck = [
+            f for f in state.failures if (f.invocation, f.epochs) == (last.invocation, last.epochs)
+        ]
+        return last if len(stuck) >= _ATTEMPTS else None

@@ -1,0 +1,71 @@
+"""The results table: a view of the records, for the study file as it now stands."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from analysis.results.columns import VALIDATION, results_table, trial_rows
+from orchestrator.planning.plan import Plan, Trial
+from search_spaces.cells.cell import Cell
+from search_spaces.cells.distributions import describe
+from trainers.data.study_data import StudyData
+from trainers.registry import routes_by_group
+
+
+def build_results(plan: Plan, run_ids: Mapping[str, str]) -> pd.DataFrame:
+    rows, settings = [], []
+    shared = {name: dataset_columns(plan, entry.cell) for name, entry in plan.cells.items()}
+    shared |= dict.fromkeys(plan.study.references, dataset_columns(plan, None))
+    needing_labels = labelled_postprocessing(plan.study.data)
+    for trial in (*plan.trials(), *plan.references):
+        place = {"cell": trial.cell, "role": trial.role, "run_id": run_ids.get(trial.recipe.id)}
+        own = plain_settings(trial.recipe.settings) if trial.role != "reference" else {}
+        for row in trial_rows(
+            trial_columns(trial), shared[trial.cell], trial.scored, needing_labels
+        ):
+            rows.append(row | place)
+            settings.append(own)
+    return results_table(rows, settings)
+
+
+def dataset_columns(plan: Plan, cell: Cell | None) -> dict[str, dict[str, Any]]:
+    """For each data set, the columns that all of a cell's trials share, or all references."""
+    data = plan.study.data
+    return {
+        name: {
+            "target_fmr": evaluation.fmr,
+            "min_tmr": cell
+            and plan.min_tmr(cell, VALIDATION if VALIDATION in data.evaluation else name),
+            "baseline": cell and cell.baseline,
+            "synthetic": evaluation.images.synthetic or (data.train.synthetic and cell is not None),
+        }
+        for name, evaluation in data.evaluation.items()
+        if cell or name != VALIDATION
+    }
+
+
+def labelled_postprocessing(data: StudyData) -> list[str]:
+    """The labels of the post-processings that need group labels at test time."""
+    methods = {label: method for own in data.postprocess.values() for label, method in own.items()}
+    return [label for label, method in methods.items() if method.needs_group_labels]
+
+
+def trial_columns(trial: Trial) -> dict[str, Any]:
+    return {
+        "trial": trial.recipe.id,
+        "config": trial.recipe.config,
+        "seed": None if trial.role == "reference" else trial.recipe.seed,
+        "status": "finished" if trial.early is None else "stopped",
+        "epochs_trained": len(trial.state.epochs),
+        "error": trial.failure.message if trial.failure else None,
+        "needs_group_labels": routes_by_group(trial.recipe.settings["adapter"]),
+    }
+
+
+def plain_settings(settings: Mapping[str, Any]) -> dict[str, float | str]:
+    """Numbers as they are, and everything else as text."""
+    return {
+        key: value if type(value) in (int, float) else describe(value)
+        for key, value in settings.items()
+    }

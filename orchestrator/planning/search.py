@@ -1,0 +1,150 @@
+"""Proposes a cell's next search trial with Optuna.
+
+The Optuna study is rebuilt from the records for each proposal, so there is no second copy of the
+search to fall out of step after a crash or an edit. It sees validation measures and nothing else.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from analysis.measures.metrics import METRICS
+from analysis.results.columns import VALIDATION
+from orchestrator.planning.plan import CellPlan, Plan, Trial
+from orchestrator.planning.ranking import promotion_order
+from search_spaces.cells.cell import Cell, Picker, Values
+from search_spaces.cells.distributions import Choice, Distribution, Range
+from trainers.identifiers import derive_seed, random_stream
+
+_REDRAWS = 1000
+_RECENT_TRIALS, _BEST_OLDER_TRIALS = 150, 50
+
+
+def propose(plan: Plan, entry: CellPlan) -> Values:
+    """Values that the cell has not tried. Its first are its own, wherever those are in range."""
+    cell, study = entry.cell, plan.study
+    tried = {trial.recipe.id for trial in entry.search}
+
+    def is_new(values: Values) -> bool:
+        return cell.recipe(values, study.search.seed).id not in tried
+
+    # Seeded from the trial's number: a fixed seed would repeat the first points on every resume.
+    seed = derive_seed(study.search.seed, len(entry.search))
+    sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
+    if study.search.sampler == "tpe":
+        at_random = min(10, max(4, cell.budget // 3))
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=at_random)
+    optuna_study = rebuild(plan, entry, sampler)
+    if not entry.search:
+        return cell.fit({}, otherwise=_ask(optuna_study)) or {}
+    if is_new(values := cell.draw(_ask(optuna_study))):
+        return values
+    if cell.all_points:
+        order = random_stream(seed).permutation(len(cell.all_points))
+        return next(filter(is_new, (cell.all_points[index] for index in order)))
+    optuna_study.sampler = optuna.samplers.RandomSampler(seed)
+    # With every digit, since a narrow range may have run out of short values.
+    draws = (cell.draw(_ask(optuna_study, short=False)) for _ in range(_REDRAWS))
+    return next(filter(is_new, draws))
+
+
+def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    objectives = plan.study.objectives
+    directions = [
+        StudyDirection.MAXIMIZE if METRICS[name].higher_is_better else StudyDirection.MINIMIZE
+        for name in objectives
+    ]
+    optuna_study = optuna.create_study(directions=directions, sampler=sampler)
+    min_tmr = plan.min_tmr(entry.cell)
+    if min_tmr is None:
+        # The baseline has no result yet, so the cell's own best stands in for it.
+        min_tmr = plan.study.tmr_floor * (entry.tmr(VALIDATION) or 0)
+    distributions = {key: _optuna_distribution(value) for key, value in entry.cell.space.items()}
+    optuna_study.add_trials(
+        _frozen(trial, entry.cell, distributions, objectives, min_tmr)
+        for trial in _history(plan, entry)
+    )
+    return optuna_study
+
+
+def _history(plan: Plan, entry: CellPlan) -> list[Trial]:
+    """The latest trials and the best of the older ones, so that a proposal's cost is bounded."""
+    older, recent = entry.search[:-_RECENT_TRIALS], entry.search[-_RECENT_TRIALS:]
+    scored = [trial for trial in older if VALIDATION in trial.measures]
+    if len(older) <= _BEST_OLDER_TRIALS or not scored:
+        return older[-_BEST_OLDER_TRIALS:] + recent
+    order = promotion_order(plan.study, [trial.measures[VALIDATION] for trial in scored])
+    return [scored[index] for index in sorted(order[:_BEST_OLDER_TRIALS])] + recent
+
+
+def _frozen(
+    trial: Trial,
+    cell: Cell,
+    distributions: dict[str, BaseDistribution],
+    objectives: Sequence[str],
+    min_tmr: float,
+) -> FrozenTrial:
+    point: dict[str, Any] = {
+        "params": {
+            key: _encode(value) if isinstance(cell.space[key], Choice) else value
+            for key, value in trial.values.items()
+        },
+        "distributions": {key: distributions[key] for key in trial.values},
+    }
+    values = [value for name in objectives if (value := trial.value(name)) is not None]
+    if len(values) == len(objectives):
+        shortfall = min_tmr - (trial.value("tmr") or 0)
+        return optuna.create_trial(values=values, constraints={"tmr_floor": shortfall}, **point)
+    if trial.job:
+        return optuna.create_trial(state=TrialState.RUNNING, **point)
+    # A stopped trial's early values are not final ones, so it is told as pruned too.
+    # TPE ignores FAIL, and would go on proposing what diverges. It also prefers a pruned trial to
+    # one under the floor, unless the pruned one misses the floor by more.
+    shortfall = 2.0 if trial.early is None else 2 - trial.goal / trial.recipe.settings["epochs"]
+    return optuna.create_trial(
+        state=TrialState.PRUNED, constraints={"tmr_floor": shortfall}, **point
+    )
+
+
+def _ask(optuna_study: optuna.Study, short: bool = True) -> Picker:
+    trial = optuna_study.ask()
+
+    def pick(key: str, distribution: Distribution) -> Any:
+        if isinstance(distribution, Choice):
+            options = [_encode(option) for option in distribution.options]
+            return distribution.options[options.index(trial.suggest_categorical(key, options))]
+        suggest = trial.suggest_int if distribution.integer else trial.suggest_float
+        value = suggest(key, **_range_arguments(distribution))
+        return distribution.tidy(value) if short or distribution.step else value
+
+    return pick
+
+
+def _optuna_distribution(distribution: Distribution) -> BaseDistribution:
+    if isinstance(distribution, Choice):
+        return CategoricalDistribution([_encode(option) for option in distribution.options])
+    kind = IntDistribution if distribution.integer else FloatDistribution
+    return kind(**_range_arguments(distribution))
+
+
+def _range_arguments(distribution: Range) -> dict[str, Any]:
+    low, high = distribution.extremes
+    step = int(distribution.step or 1) if distribution.integer else distribution.step
+    return {"low": low, "high": high, "log": distribution.log, "step": step}
+
+
+def _encode(option: Any) -> str:
+    """Optuna's choices must be scalars, and ours may be lists or mappings."""
+    is_whole = isinstance(option, float) and option.is_integer()
+    return json.dumps(int(option) if is_whole else option, sort_keys=True)

@@ -1,0 +1,1 @@
+"""Expands `trial`, `variants`, `ablate` and `search` into cells."""

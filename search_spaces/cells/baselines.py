@@ -1,0 +1,97 @@
+"""Finds each cell's baseline, and the ways in which the cell differs from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from analysis.errors import InputError, suggest
+from search_spaces.cells.cell import Cell
+from search_spaces.cells.distributions import describe
+from search_spaces.cells.layers import canonical_key
+from search_spaces.file.document import Section, is_off
+from trainers.recipe import total_epochs
+
+
+def assign_baselines(cells: Sequence[Cell], document: Section) -> list[Cell]:
+    assigned = []
+    for cell in cells:
+        variant = document["variants"][cell.variant] if cell.variant is not None else None
+        owner = variant if isinstance(variant, Section) and "baseline" in variant else document
+        if "baseline" in owner:
+            candidates = _named_cells(owner["baseline"], owner.places["baseline"], cells)
+            if candidates:
+                cell = replace(cell, baseline=max(candidates, key=_likeness_to(cell)).name)
+        assigned.append(cell)
+    return assigned
+
+
+def lost_baselines(
+    cells: Sequence[Cell], skipped: Sequence[Cell], document: Section
+) -> Iterator[str]:
+    """Warnings for cells, with their baselines assigned, whose best match was skipped."""
+    if not skipped:
+        return
+    for cell, ideal in zip(cells, assign_baselines([*cells, *skipped], document), strict=False):
+        if ideal.baseline != cell.baseline:
+            yield (
+                f"Cell '{cell.name}' is compared with '{cell.baseline}', which differs in an "
+                f"ablated factor too, because '{ideal.baseline}' is skipped."
+            )
+
+
+def differences(cell: Cell, baseline: Cell) -> dict[str, tuple[str, str]]:
+    """By key, the baseline's value and the cell's, wherever they are not the same."""
+    theirs, ours = _summary(baseline), _summary(cell)
+    return {
+        key: (theirs.get(key, "none"), ours.get(key, "none"))
+        for key in sorted(theirs.keys() | ours.keys())
+        if theirs.get(key, "none") != ours.get(key, "none")
+    }
+
+
+def _summary(cell: Cell) -> dict[str, str]:
+    settings = cell.settings({})
+    summary = {key: describe(value) for key, value in settings.items()}
+    summary |= {key: f"searched: {distribution}" for key, distribution in cell.space.items()}
+    effort = {"search trials": cell.budget, "total epochs": total_epochs(settings)}
+    return summary | {key: str(count) for key, count in effort.items()}
+
+
+def _named_cells(name: Any, place: str, cells: Sequence[Cell]) -> list[Cell]:
+    """The cells of a variant, one cell by its name, or those with given ablated values."""
+    if isinstance(name, Section):
+        wanted = {canonical_key(key, place): _text(value) for key, value in name.items()}
+        found = [
+            cell
+            for cell in cells
+            if wanted.items() <= {key: _text(value) for key, value in cell.factors.items()}.items()
+        ]
+        if not found:
+            raise InputError(f"{place}: no cell has the ablated values {describe(name)}")
+        return found
+    found = [cell for cell in cells if name is not None and str(name) in (cell.variant, cell.name)]
+    if not found and not is_off(name):
+        names = [cell.variant or cell.name for cell in cells]
+        raise InputError(f"{place}: there is no variant '{name}'. {suggest(str(name), names)}")
+    return found
+
+
+def _text(value: Any) -> str:
+    return "none" if is_off(value) else describe(value).lower()
+
+
+def _likeness_to(cell: Cell) -> Any:
+    settings = cell.settings({})
+
+    def likeness(candidate: Cell) -> tuple[int, bool]:
+        theirs = candidate.settings({})
+        # By settings too, for a factor that this cell's variant sets itself.
+        shared = sum(
+            cell.factors[key] == value
+            if key in cell.factors
+            else settings.get(key) == theirs.get(key, value)
+            for key, value in candidate.factors.items()
+        )
+        return shared, candidate.variant == cell.variant
+
+    return likeness

@@ -1,0 +1,68 @@
+"""Checks that every cell can be trained, and sets aside the combinations that make no sense."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from analysis.errors import InputError
+from search_spaces.cells.cell import Cell
+from search_spaces.cells.layers import DEFAULT_LAYER
+from trainers.assembly import Assembly
+from trainers.data.study_data import StudyData
+from trainers.embed import unrouted
+from trainers.registry import routes_by_group
+
+
+def senseless_cells(cells: Sequence[Cell]) -> dict[str, str]:
+    """By name, why a cell of an `ablate` grid is skipped.
+
+    A variant that would lose all its cells keeps them, and so is refused.
+    """
+    reasons = {}
+    for cell in (cell for cell in cells if cell.factors):
+        corners = (Assembly(cell.settings(corner), cell.data) for corner in cell.corners())
+        conflicts = [next(parts.conflicts(), "") for parts in corners]
+        if all(conflicts):
+            reasons[cell.name] = conflicts[0]
+    surviving = {cell.variant for cell in cells if cell.name not in reasons}
+    return {c.name: reasons[c.name] for c in cells if c.name in reasons and c.variant in surviving}
+
+
+def check_cells(cells: Sequence[Cell], workers: int, path: str) -> list[str]:
+    """Raises the first problem, and returns warnings."""
+    warnings: dict[str, None] = {}
+    for cell in cells:
+        for corner in cell.corners():
+            settings = cell.settings(corner)
+            for problem in Assembly(settings, cell.data, workers).problems():
+                place = _place_of_problem(problem, cell) or path
+                raise InputError(f"{place}: cell '{cell.name}': {problem}")
+            if settings.get("sampler.quotas") == "uniform" and settings["weighting"] == "group":
+                message = "uniform quotas with group weighting correct for imbalance twice."
+                warnings[f"Cell '{cell.name}': {message}"] = None
+            if routes_by_group(settings["adapter"]):
+                groups = cell.data.train.labels.group_names
+                warnings |= dict.fromkeys(unrouted_sets(f"Cell '{cell.name}'", cell.data, groups))
+            chunk, sizes = (
+                settings.get("sampler.images_per_identity", 0),
+                cell.data.train.labels.identity_sizes,
+            )
+            if short := int(((sizes > 1) & (sizes < chunk)).sum()):
+                message = f"fewer than {chunk} images, so mated batches repeat some of theirs."
+                warnings[f"{short:,} training identities have {message}"] = None
+    return list(warnings)
+
+
+def _place_of_problem(problem: str, cell: Cell) -> str | None:
+    """Where the first key that the problem names was written."""
+    for word in re.findall(r"\w+(?:\.\w+)*", problem):
+        source = cell.space.get(word) or cell.layer.get(word)
+        if source is not None and source is not DEFAULT_LAYER.get(word):
+            return source.place
+    return None
+
+
+def unrouted_sets(who: str, data: StudyData, groups: Sequence[str]) -> Iterator[str]:
+    """Warnings for a network that routes images by these groups."""
+    for name, scored in data.evaluation.items():
+        if warning := unrouted(scored.images, groups):
+            yield f"{who}, on {name}: {warning}"

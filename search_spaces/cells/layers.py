@@ -1,0 +1,196 @@
+"""Layers of trial settings: flattening them to dotted keys, and stacking them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from analysis.errors import InputError, suggest
+from search_spaces.file.document import Section, is_off
+from search_spaces.file.schema import ImbalanceSettings
+from trainers import registry
+from trainers.recipe import INHERITED
+
+AUTO = "auto"
+DEFAULTS: dict[str, Any] = {
+    "backbone": "iresnet50",
+    "image_size": 112,
+    "epochs": 30,
+    "batch_size": 128,
+    "optimizer": "sgd",
+    "schedule": "cosine",
+    "sampler": AUTO,
+    "augment": ["flip"],
+    "head": "arcface",
+    "pair_loss": None,
+    "weighting": None,
+    "meta": None,
+    "adapter": None,
+    "imbalance": None,
+    "pretrain": None,
+    "weights": None,
+}
+STAGE = "pretrain."
+_STAGE_KEYS = [
+    key
+    for key in DEFAULTS
+    if key not in ("backbone", "image_size", "imbalance", "pretrain", "weights")
+]
+_IMBALANCE_KEYS = tuple(ImbalanceSettings.model_fields)
+# What a variant may hold beside trial keys.
+VARIANT_KEYS = ("search", "baseline")
+# The keys whose value names one component.
+SLOTS = tuple(kind for kind in registry.KINDS if kind != "augment")
+_ALL_SLOTS = (*SLOTS, *(STAGE + slot for slot in SLOTS))
+# A change of head keeps the scale, which depends on the data and not on the margin's form.
+_KEPT_ON_CHANGE = ("head.scale", "pretrain.head.scale")
+
+
+@dataclass(frozen=True)
+class Given:
+    value: Any
+    place: str
+
+
+Layer = Mapping[str, Given]
+DEFAULT_LAYER: Layer = {
+    **{key: Given(value, "the defaults") for key, value in DEFAULTS.items()},
+    **{
+        STAGE + key: Given(DEFAULTS[key], "the defaults")
+        for key in _STAGE_KEYS
+        if key not in INHERITED
+    },
+}
+
+
+def canonical_key(key: str, place: str) -> str:
+    """`head.name` and `head` are one key, which may also be written `trial.head`."""
+    key = key.removeprefix("trial.")
+    first, _, rest = key.partition(".")
+    if first not in DEFAULTS:
+        raise InputError(f"{place}: unknown trial key '{key}'. {suggest(first, DEFAULTS)}")
+    if key.startswith(STAGE):
+        if (inner := rest.partition(".")[0]) not in _STAGE_KEYS:
+            hint = "It is the trial's." if inner in INHERITED else suggest(inner, _STAGE_KEYS)
+            raise InputError(f"{place}: pretrain has no key '{inner}'. {hint}")
+        return STAGE + canonical_key(rest, place)
+    return first if first in SLOTS and rest == "name" else key
+
+
+def flatten(section: Section, skip: Collection[str] = ()) -> Layer:
+    layer: dict[str, Given] = {}
+    for key in section:
+        if key in skip:
+            continue
+        for dotted, given in entries(key, section[key], section.places[key]):
+            if dotted in layer:
+                raise InputError(f"{given.place}: '{dotted}' is repeated ({layer[dotted].place})")
+            layer[dotted] = given
+    return with_stage(layer)
+
+
+def with_stage(layer: Layer) -> Layer:
+    """To write a setting of the `pretrain` stage is to ask for the stage."""
+    asking = next((given for key, given in layer.items() if key.startswith(STAGE)), None)
+    return layer if asking is None else {"pretrain": Given(True, asking.place), **layer}
+
+
+def has_key(keys: Collection[str], key: str) -> bool:
+    """Whether the key is there, itself or, as `meta.weights` is, through its entries."""
+    return key in keys or any(other.startswith(f"{key}.") for other in keys)
+
+
+def entries(key: str, value: Any, place: str) -> Iterator[tuple[str, Given]]:
+    """The dotted keys that one assignment sets."""
+    key = canonical_key(key, place)
+    if key.startswith(STAGE):
+        inner = entries(key.removeprefix(STAGE), value, place)
+        yield from ((STAGE + dotted, given) for dotted, given in inner)
+    elif key == "augment" and not (isinstance(value, Section) and "name" not in value):
+        items = [] if is_off(value) else value if isinstance(value, list) else [value]
+        yield from _augmentations(items, place)
+    elif key.partition(".")[0] == "imbalance":
+        yield from _imbalance(key, value, place)
+    elif isinstance(value, Section):
+        if key == "pretrain":
+            yield key, Given(True, place)
+        for child in value:
+            yield from entries(f"{key}.{child}", value[child], value.places[child])
+    elif key in SLOTS:
+        yield key, Given(_component_name(key, value, place), place)
+    elif key in ("pretrain", "weights") and is_off(value):
+        yield key, Given(None, place)
+    elif key == "pretrain" and value is not True:
+        raise InputError(
+            f"{place}: write pretrain as {{epochs: 30, ...}}. A file goes in `weights`."
+        )
+    elif key == "weights" and not isinstance(value, str):
+        raise InputError(f"{place}: weights should be the path of a .pt file, not {value!r}")
+    else:
+        yield key, Given(value, place)
+
+
+def stack(below: Layer, above: Layer, keep: Collection[str] = ()) -> Layer:
+    """`above` over `below`. Replacing a component drops its settings, except those in `keep`."""
+    replaced = tuple(
+        f"{slot}."
+        for slot in _ALL_SLOTS
+        if slot in above
+        and slot in below
+        # Settings given while no component was named belong to whichever comes.
+        and below[slot].value not in (None, AUTO, above[slot].value)
+    )
+    kept = {
+        key: given
+        for key, given in below.items()
+        if not key.startswith(replaced) or key in keep or key in _KEPT_ON_CHANGE
+    }
+    return {**kept, **above}
+
+
+def _component_name(kind: str, value: Any, place: str) -> str | None:
+    if is_off(value) and kind != "augment" and DEFAULTS[kind] is None:
+        return None
+    if isinstance(value, list):
+        raise InputError(f"{place}: {kind} takes one name. To compare several, use `ablate`.")
+    name = registry.canonical_name("none" if is_off(value) else str(value))
+    if (kind, name) != ("sampler", AUTO):
+        try:
+            registry.find(kind, name)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    return name
+
+
+def _imbalance(key: str, value: Any, place: str) -> Iterator[tuple[str, Given]]:
+    """A mix stays one value, since a share means nothing without the others."""
+    setting = key.partition(".")[2]
+    if setting in _IMBALANCE_KEYS:
+        yield key, Given(None if is_off(value) else value, place)
+    elif setting.startswith("mix."):
+        raise InputError(
+            f"{place}: give all the shares at once, as `imbalance.mix: {{A: 3, B: 1}}`"
+        )
+    elif setting:
+        raise InputError(f"{place}: unknown key '{key}'. {suggest(setting, _IMBALANCE_KEYS)}")
+    elif isinstance(value, Section):
+        for child in value:
+            yield from _imbalance(f"{key}.{child}", value[child], value.places[child])
+    elif is_off(value):
+        yield from ((f"{key}.{child}", Given(None, place)) for child in _IMBALANCE_KEYS)
+    else:
+        raise InputError(f"{place}: write imbalance as {{mix: {{A: 3, B: 1}}, tail: 10}}, or none")
+
+
+def _augmentations(items: list[Any], place: str) -> Iterator[tuple[str, Given]]:
+    names = []
+    for item in items:
+        settings = item if isinstance(item, Section) else Section()
+        if item is settings and "name" not in item:
+            raise InputError(f"{place}: write an augmentation as {{name: blur, probability: 0.5}}")
+        name = _component_name("augment", settings.get("name", item), place)
+        if name in names:
+            raise InputError(f"{place}: the augmentation '{name}' is listed twice")
+        names.append(name)
+        for key in settings.keys() - {"name"}:
+            yield f"augment.{name}.{key}", Given(settings[key], settings.places[key])
+    yield "augment", Given(names, place)

@@ -1,0 +1,86 @@
+"""Opens the data sets that a study's `data` block names, and splits the training set."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from analysis.errors import InputError
+from analysis.protocols.all_pairs import AllPairs
+from analysis.results.columns import VALIDATION
+from search_spaces.data.opener import Opener
+from search_spaces.file.data_schema import Data, ValidationShare
+from search_spaces.file.document import Section, is_off
+from trainers.data.image_set import ImageSet
+from trainers.data.split import split_identities
+from trainers.data.study_data import EvaluationSet, StudyData
+
+
+def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyData:
+    opener = Opener(section, folder, fmr)
+    whole = opener.open_for_training("train")
+    validation, long_form = block.validation, None
+    if isinstance(validation, dict) and "share" in validation:
+        long_form = opener.validate(ValidationShare, validation, [VALIDATION])
+        validation = long_form.share
+    shares = {
+        key: _share(key, value, section)
+        for key, value in ((VALIDATION, validation), ("meta", block.meta))
+    }
+    if sum(shares.values()) >= 1:
+        place = section.places["meta"]
+        raise InputError(f"{place}: validation and meta leave no identities for training")
+    train, held_out, meta_images = split_identities(
+        whole, shares[VALIDATION], shares["meta"], block.split_seed
+    )
+    for key, images in ((VALIDATION, held_out), ("meta", meta_images)):
+        if shares[key] and not len(images):
+            raise InputError(
+                f"{section.place_of([key], section.places['train'])}: a {key} share of "
+                f"{shares[key]:g} of {len(whole.labels.identity_names)} identities holds none. "
+                f"Raise data.{key}, or set it to none."
+            )
+
+    evaluation = {}
+    if long_form is not None:
+        evaluation[VALIDATION] = opener.arranged(held_out, long_form, [VALIDATION])
+    elif shares[VALIDATION]:
+        evaluation[VALIDATION] = EvaluationSet(held_out, AllPairs(), fmr)
+    elif is_source(block.validation):
+        evaluation[VALIDATION] = opener.open([VALIDATION])
+    for name, source in block.test.items():
+        if source is not None and is_off(source):
+            continue
+        # The short names are prefixes of MLflow's metric keys.
+        if name.strip().lower() in (VALIDATION, "val", "train", "meta", "cohort", ""):
+            place = section["test"].places[name]
+            raise InputError(f"{place}: a test set cannot be called '{name}'")
+        evaluation[name] = opener.open(["test", name])
+
+    meta: ImageSet | None = meta_images if shares["meta"] else None
+    if is_source(block.meta):
+        meta = opener.open_for_training("meta")
+    if not is_off(block.cohort) and not is_source(block.cohort):
+        raise InputError(
+            f"{section.places['cohort']}: data.cohort takes a path or none, not {block.cohort!r}"
+        )
+    cohort = None if is_off(block.cohort) else opener.open(["cohort"]).images
+    return StudyData(train, meta, evaluation, cohort)
+
+
+def is_source(value: Any) -> bool:
+    return not is_off(value) and not _is_quoted_share(value) and isinstance(value, str | dict)
+
+
+def _is_quoted_share(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"0?\.\d+", value) is not None
+
+
+def _share(key: str, value: Any, section: Section) -> float:
+    if is_off(value) or is_source(value):
+        return 0.0
+    if not _is_quoted_share(value) and not (type(value) in (int, float) and 0 <= value < 1):
+        raise InputError(
+            f"{section.places[key]}: data.{key} should be a share below 1, a path or none, "
+            f"not {value!r}"
+        )
+    return float(value)

@@ -1,0 +1,134 @@
+"""Opens one data set of a study's `data` block, and says where a mistake in it was written."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import create_model
+
+from analysis.errors import InputError, name_some
+from analysis.protocols.all_pairs import AllPairs
+from analysis.results.columns import VALIDATION
+from search_spaces.file.data_schema import Grouped, Scored, ScoredSource, Source
+from search_spaces.file.document import Section
+from search_spaces.file.paths import local_path
+from search_spaces.file.validate import Model, validate
+from trainers.data.image_set import ImageSet
+from trainers.data.open import arrange, find_layout, open_set, open_synthetic
+from trainers.data.reading.reader import ReadOptions
+from trainers.data.study_data import EvaluationSet
+from trainers.data.synthetic.population import SyntheticSettings
+
+SYNTHETIC = "synthetic"
+
+
+class Opener:
+    """A `path` here is a set's keys within the block, such as ["test", "lfw"]."""
+
+    def __init__(self, section: Section, folder: Path, fmr: float) -> None:
+        self._section, self._folder, self._fmr = section, folder, fmr
+        self._train_synthetic: dict[str, Any] = {}
+
+    def open(self, path: Sequence[str]) -> EvaluationSet:
+        value: Any = self._section
+        for key in path:
+            value = value[key]
+        keys = dict(value) if isinstance(value, dict) else {"path": value}
+        if SYNTHETIC in (keys.get("path"), keys.get("format")):
+            return self._open_synthetic(path, keys)
+        model = ScoredSource if _is_scored(path) else Source
+        known = {key: value for key, value in keys.items() if key in model.model_fields}
+        source = self.validate(model, known if "path" in known else keys, path)
+        place = self._section.place_of(path, "")
+        root = local_path(source.path, self._folder, place)
+        with self._located(path):
+            layout = find_layout(root, source.format)
+        # Both at once, so that a misspelt key is matched against all that there are.
+        both = create_model(layout.name, __base__=(model, layout.settings))
+        checked = self.validate(both, keys, path)
+
+        def resolved(value: Any) -> Any:
+            return local_path(str(value), self._folder, place) if isinstance(value, Path) else value
+
+        options = replace(
+            _arrangement(source),
+            format=layout.name,
+            protocol=getattr(source, "protocol", None)
+            or (None if path[0] == "test" else "all_pairs"),
+            labels=resolved(source.labels and Path(source.labels)),
+            exclude=resolved(source.exclude and Path(source.exclude)),
+            bad_images=source.bad_images,
+            align=source.align if "align" in keys else None,
+            layout_keys={key: resolved(getattr(checked, key)) for key in keys if key not in known},
+        )
+        with self._located(path):
+            images, protocol = open_set(root, options)
+        return EvaluationSet(images, protocol, getattr(source, "fmr", None) or self._fmr)
+
+    def open_for_training(self, key: str) -> ImageSet:
+        images = self.open([key]).images
+        labels = images.labels
+        if labels.image_groups is not None:
+            split = np.unique(
+                labels.identity[labels.group != labels.identity_groups[labels.identity]]
+            )
+            raise InputError(
+                f"{self._section.place_of([key, 'group_by'], '')}: in training, all the images of "
+                "an identity must be in one group, and those of "
+                f"{name_some([labels.identity_names[index] for index in split])} are not"
+            )
+        return images
+
+    def arranged(self, images: ImageSet, keys: Grouped, path: Sequence[str]) -> EvaluationSet:
+        """Images that are open already, scored on all the pairs that the keys allow."""
+        with self._located(path):
+            images, protocol = arrange(images, AllPairs(), _arrangement(keys))
+        return EvaluationSet(images, protocol, getattr(keys, "fmr", None) or self._fmr)
+
+    def validate(self, model: type[Model], keys: dict[str, Any], path: Sequence[str]) -> Model:
+        return validate(
+            model, keys, ["data", *path], lambda rest: self._section.place_of([*path, *rest], "")
+        )
+
+    def _open_synthetic(self, path: Sequence[str], keys: dict[str, Any]) -> EvaluationSet:
+        # Other sets are new people drawn like the training set, unless they say otherwise.
+        naming = (("path", SYNTHETIC), ("format", SYNTHETIC))
+        keys = self._train_synthetic | dict(item for item in keys.items() if item not in naming)
+        checked = self.validate(_ScoredSynthetic if _is_scored(path) else _Synthetic, keys, path)
+        if path[0] == "train":
+            self._train_synthetic = keys
+        settings = SyntheticSettings(
+            **checked.model_dump(include=set(SyntheticSettings.model_fields))
+        )
+        return self.arranged(open_synthetic(settings, population=path[0]), checked, path)
+
+    @contextmanager
+    def _located(self, path: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self._section.place_of(path, '')}: {error}") from None
+
+
+class _Synthetic(Grouped, SyntheticSettings):
+    pass
+
+
+class _ScoredSynthetic(Scored, _Synthetic):
+    pass
+
+
+def _is_scored(path: Sequence[str]) -> bool:
+    return path[0] in (VALIDATION, "test")
+
+
+def _arrangement(keys: Grouped) -> ReadOptions:
+    return ReadOptions(
+        group_by=keys.group_by if "group_by" in keys.model_fields_set else None,
+        unlabelled=keys.unlabelled,
+        pairs_within=getattr(keys, "pairs_within", ()),
+        occlude=getattr(keys, "occlude", None),
+    )

@@ -1,0 +1,1 @@
+"""Reads a study file's YAML, and checks its keys."""

@@ -1,0 +1,124 @@
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from analysis.errors import InputError
+from analysis.io.tables import _regular_cells, find_column, read_table, write_csv
+from analysis.io.text_table import Layout
+
+PLAIN = "method,tmr,pairs\nÅrc,0.7409,1200\nNA,0.5,7\n"
+
+
+def read(tmp_path, content, **options):
+    path = tmp_path / "table.csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_table(path, **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", ",,\n\n,,,,\n"),
+        "Table 2, RFW\n\nExported today,,\n" + PLAIN,
+        "sep=;\nmethod;tmr;pairs\nÅrc;0,7409;1.200\nNA;0,5;7\n",
+        ' method , tmr , pairs\n Årc , 74.09% , "1,200"\nNA, 50 %, 7',
+        "method,tmr,pairs\nÅrc,7.409E-01,1200\nmethod,tmr,pairs\nNA,.5,+7\n",
+    ],
+)
+def test_every_way_of_saving_reads_the_same(tmp_path, content):
+    table = read(tmp_path, content)
+    assert table.to_dict("list") == {
+        "method": ["Årc", "NA"],
+        "tmr": [0.7409, 0.5],
+        "pairs": [1200, 7],
+    }
+
+
+def test_ids_stay_text_and_gaps_in_numbers_are_missing(tmp_path):
+    content = "Trial,subject,code,region,fpd\n123e456,1,007,NA,N/A\n1e5,2,12,NA,0.5\n"
+    table = read(tmp_path, content, text=["subject"])
+    assert table.iloc[0, :4].tolist() == ["123e456", "1", "007", "NA"]
+    np.testing.assert_array_equal(table["fpd"], [np.nan, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("method;tmr\nA;1,234\n", r"line 2 has '1,234' in column 'tmr'.*decimal point"),
+        ("method,tmr\nA,74%\n\nB,0.7\n", r"line 4 has '0.7'.*percentages"),
+        ("Title\nmethod,TMR\nA,0.7\nB,0.7 ± 0.1\n", r"line 4 has '0.7 ± 0.1' in column 'TMR'"),
+        ("method;tmr\nA;0,7\nB;0,6\nC;0.5\n", r"line 4 has '0.5'"),
+        ("method,tmr\nA,0.7\nB,0,7\nC,0.6\n", r"line 3 has 3 values"),
+        ("A,0.7,0.5\nB,0.6,0.4\n", r"line 1 holds numbers"),
+        ("tmr,tmr\n1,2\n", r"names 'tmr' twice"),
+        (PLAIN.encode("cp1252"), r"line 2 is not UTF-8"),
+        (b"PK\x03\x04\0\0", r"not a CSV"),
+        (b"PAR1 cut short", r"table\.csv"),
+        ("\n\n", r"empty"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_line(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, numeric=["tmr"])
+
+
+def test_headers_are_found_whatever_their_case():
+    assert find_column(["Method", "TMR (%) ↑"], "tmr") == "TMR (%) ↑"
+    assert find_column(["False Matches"], "false_matches") == "False Matches"
+    with pytest.raises(InputError, match="Did you mean 'fmr/African'"):
+        find_column(["tmr", "fmr/African"], "fmr/afrcan")
+
+
+def test_a_parquet_index_is_kept_when_it_has_a_name(tmp_path):
+    frame = pd.DataFrame({"method": ["A", "B"], "tmr": [0.7, 0.6]})
+    frame.set_index("method").to_parquet(tmp_path / "table.parquet")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "table.parquet"), frame)
+
+
+def test_written_text_is_no_formula_and_reads_back_equal(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "cell": ["=1+1", "+aug", "'=quoted", 'é, "b"\nc'],
+            "@note": ["-1", "@home", None, "it's"],
+            "config": ["123e4567", "00ff", "None", "12"],
+            "threshold": [-0.1, 1 / 3, np.nan, 1e-300],
+            "seed": [-1, 0, 1, 2**40],
+            "synthetic": [True, False, True, True],
+            "accuracy": np.nan,
+        }
+    )
+    path = tmp_path / "out.csv"
+    write_csv(frame, path)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file))
+    assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row[:3])
+    assert rows[1][3:5] == ["-0.1", "-1"]
+    pd.testing.assert_frame_equal(read_table(path), frame, check_exact=True)
+
+
+CELLS = st.sampled_from(["a", "b", "", "NA", '"x,y"', '"x""y"']) | st.text(
+    'a1é \t\xa0\x1c"\n,', max_size=3
+)
+
+
+@given(st.lists(st.tuples(CELLS, CELLS), max_size=4), st.sampled_from(",;\t"))
+def test_the_quick_split_gives_the_cells_and_lines_of_the_careful_one(rows, delimiter):
+    layout = Layout(delimiter, ["a", "b"], header_line=2)
+    text = "\n".join(map(delimiter.join, [["Title"], layout.header, *rows]))
+    if (quick := _regular_cells(text, layout)) is not None:
+        assert quick.to_dict("index") == layout.cells(text).to_dict("index")
+
+
+def test_a_regular_table_is_not_split_cell_by_cell(tmp_path, monkeypatch):
+    monkeypatch.delattr(Layout, "cells")
+    table = read(tmp_path, 'name,x\n"a,b",1.\nc,.5\nd,-Inf\ne,1e999\n')
+    assert table["x"].tolist() == [1, 0.5, -np.inf, np.inf]

@@ -1,0 +1,74 @@
+import math
+import re
+
+import pytest
+import yaml
+
+from search_spaces.file.data_schema import ScoredSource
+from search_spaces.presets import PRESETS, render_preset
+from search_spaces.study import load_study
+from trainers.loop import Training
+from trainers.worker import Worker
+
+each_preset = pytest.mark.parametrize("preset", [name for name in PRESETS if name != "demo"])
+
+
+def load(folder, text):
+    (folder / "study.yaml").write_text(text)
+    return load_study(folder / "study.yaml")
+
+
+def paper_form_on_drawn_faces(folder, preset):
+    keys = yaml.safe_load(render_preset(preset, False, "study.yaml"))
+    for source in keys["data"]["test"].values():
+        given = source if isinstance(source, dict) else {"path": source}
+        assert given.keys() - ScoredSource.model_fields.keys() <= {"cleaned", "idiap_protocol"}
+    data = {"train": {"format": "synthetic", "groups": 4}, "validation": 0.3, "meta": 0.1}
+    return load(folder, yaml.safe_dump(keys | {"data": data}, sort_keys=False))
+
+
+@each_preset
+def test_every_cell_of_the_small_form_trains(preset, tmp_path):
+    study = load(tmp_path, render_preset(preset, True, "study.yaml"))
+    assert not study.skipped
+    for cell in study.cells:
+        training = Training(cell.recipe({}, 0), study.data, Worker())
+        losses = training.step(0, *next(training.begin_epoch(range(1))), 0.01)
+        assert math.isfinite(losses["loss"]), cell.name
+
+
+@each_preset
+def test_every_row_gets_its_baselines_batches_epochs_and_tuning(preset, tmp_path):
+    study = paper_form_on_drawn_faces(tmp_path, preset)
+    assert not study.skipped
+    for cell in study.cells:
+        baseline = study.cell(cell.baseline)
+        ours, theirs = cell.settings({}), baseline.settings({})
+        assert cell.budget == baseline.budget > 0 and "optimizer.lr" in cell.space
+        assert "pair_loss.sampling" not in cell.space
+        keys = ("sampler", "augment", "epochs", "pretrain.epochs", "batch_size", "backbone")
+        differing = {key for key in keys if ours.get(key) != theirs.get(key)}
+        on_purpose = {
+            "Random batches": {"sampler"},
+            "Mated batches": {"sampler"},
+            "DeFT-like": {"epochs", "pretrain.epochs"},
+        }
+        assert differing == on_purpose.get(cell.variant, set()), cell.name
+
+
+def test_descons_first_table_has_the_papers_recipe(tmp_path):
+    study = paper_form_on_drawn_faces(tmp_path, "descon-table1")
+    settings = study.cell("DeSCon, sampling=hard, iresnet100").settings({})
+    published = {
+        **{"head.scale": 64, "head.margin": 0.5, "batch_size": 256, "epochs": 30},
+        **{"optimizer.lr": 0.1, "schedule.milestones": [12, 20], "schedule.factor": 0.1},
+        **{"pair_loss.k": 10, "pair_loss.weight": 1, "backbone.embedding_size": 512},
+    }
+    assert published.items() <= settings.items()
+
+
+@each_preset
+def test_the_top_of_the_file_says_what_it_needs_and_where_it_departs(preset):
+    top = render_preset(preset, False, "study.yaml").partition("\nname:")[0]
+    assert all(line.startswith("#") for line in top.splitlines())
+    assert re.search(r"Data.*\n#   - .*RecordIO", top) and "departs from the paper" in top

@@ -1,0 +1,105 @@
+"""Turns image indices into a worker's augmented images and the whole batch's labels."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainers.batches.augmentations import Augmentation, Flip
+from trainers.batches.pixels import Pixels, as_input
+from trainers.component import Batch
+from trainers.data.image_set import ImageSet
+from trainers.data.pose import POSE_CLASSES
+from trainers.data.variations import POSE, UNLABELLED, class_labels
+from trainers.identifiers import random_stream
+from trainers.worker import Worker
+
+Batches = Iterator[tuple[Tensor, Batch]]
+
+
+class Feeder:
+    """A `stream` argument names the randomness: the same name gives the same batches."""
+
+    def __init__(
+        self,
+        images: ImageSet,
+        size: int,
+        augmentations: Mapping[str, Augmentation],
+        worker: Worker,
+        variations: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        """`variations` gives the classes of those to label, beside the augmentations' own."""
+        self._pixels = Pixels(images, size, worker, reread=True)
+        self._augmentations = augmentations
+        self._worker = worker
+        self._identity, self._group = images.labels.identity, images.labels.group
+        self._labels = {
+            name: class_labels(images, name, classes)
+            for name, classes in (variations or {}).items()
+            if name not in augmentations
+        }
+        # A column that is merely called `pose` has classes whose mirror images are unknown.
+        by_yaw = tuple((variations or {}).get(POSE, ())) == POSE_CLASSES
+        self._mirrors_pose = by_yaw and Flip.name in augmentations
+
+    def feed(
+        self,
+        batches: Sequence[NDArray[np.intp]],
+        stream: object,
+        evened: Sequence[Collection[str]] = (),
+    ) -> Batches:
+        """`evened` names, for each batch, the augmentations whose levels are all equally likely."""
+        shards = [self._worker.shard(batch) for batch in batches]
+        decoded = self._pixels.stream(shards)
+        for number, (indices, pixels) in enumerate(zip(batches, decoded, strict=True)):
+            images = as_input(pixels, self._worker.device)
+            yield self._augment(indices, images, (stream, number), evened[number] if evened else ())
+
+    def feed_rebalanced(self, variations: Sequence[str], size: int, stream: object) -> Batches:
+        """A batch for each entry, in which every class of that variation is equally likely."""
+        rng, order = random_stream(stream, "rebalanced"), np.array(variations)
+        batches = np.empty((len(order), size), np.intp)
+        for name in dict.fromkeys(variations):
+            shape = ((order == name).sum(), size)
+            batches[order == name] = rng.choice(len(self._identity), shape, p=self._chances(name))
+        return self.feed(list(batches), (stream, "rebalanced"), [[name] for name in variations])
+
+    def feed_evenly(
+        self, count: int, size: int, augmentations: Collection[str], stream: object
+    ) -> Batches:
+        """Random batches, in which every level of these augmentations is equally likely."""
+        rng, images = random_stream(stream, "evenly"), len(self._identity)
+        batches = [rng.choice(images, size, replace=size > images) for _ in range(count)]
+        return self.feed(batches, (stream, "evenly"), [augmentations] * count)
+
+    def _chances(self, variation: str) -> NDArray[np.float64] | None:
+        if (labels := self._labels.get(variation)) is None:
+            return None
+        _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        chances = (labels != UNLABELLED) / counts[classes]
+        return chances / chances.sum()
+
+    def _augment(
+        self, indices: NDArray[np.intp], images: Tensor, stream: object, evened: Collection[str]
+    ) -> tuple[Tensor, Batch]:
+        shard = self._worker.shard
+        variations = {name: self._to_device(own[indices]) for name, own in self._labels.items()}
+        for name, augmentation in self._augmentations.items():
+            # Drawn for the whole batch, so that the number of workers changes nothing.
+            draws = self._to_device(random_stream(stream, name).random((len(indices), 3)))
+            variations[name] = augmentation.level(draws[:, 0], evenly=name in evened)
+            images = augmentation(images, shard(variations[name]), shard(draws[:, 1:]))
+        if self._mirrors_pose:
+            pose = variations[POSE]
+            mirrored = variations[Flip.name].bool() & (pose != UNLABELLED)
+            variations[POSE] = torch.where(mirrored, len(POSE_CLASSES) - 1 - pose, pose)
+        identity, group = (
+            self._to_device(labels[indices]).long() for labels in (self._identity, self._group)
+        )
+        images = images.contiguous(memory_format=torch.channels_last)
+        return images, Batch(identity, group, variations)
+
+    def _to_device(self, array: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(self._worker.device, non_blocking=True)

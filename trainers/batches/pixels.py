@@ -1,0 +1,72 @@
+"""Decoded images, as uint8 batches."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from trainers.batches.pixel_cache import open_cache
+from trainers.data.image_set import ImageSet
+from trainers.worker import Worker
+
+# Sets up to this size stay decoded in the process, for every trial that it goes on to run.
+IN_PROCESS_BYTES = 1 << 28
+_decoded: OrderedDict[tuple[str, int], NDArray[np.uint8]] = OrderedDict()
+
+
+class Pixels(Dataset[Tensor]):
+    def __init__(self, images: ImageSet, size: int, worker: Worker, reread: bool) -> None:
+        """A larger set is cached only if it is `reread`, as a training set is every epoch."""
+        self._images, self._size, self._worker = images, size, worker
+        self._all = self._cache = None
+        if len(images) * 3 * size**2 <= IN_PROCESS_BYTES:
+            self._all = _decode_all(images, size)
+        elif reread:
+            self._cache = open_cache(images, size, worker.pixel_cache)
+
+    def __getitem__(self, indices: NDArray[np.intp]) -> Tensor:
+        """A batch as [B, S, S, 3]."""
+        if self._all is not None:
+            return torch.from_numpy(self._all[indices])
+        if self._cache is not None:
+            return torch.from_numpy(self._cache.read(indices))
+        return torch.from_numpy(self._images.read(indices, self._size))
+
+    def stream(self, batches: Sequence[NDArray[np.intp]]) -> Iterator[Tensor]:
+        """Batches in order, read ahead by other processes if the set is not in memory."""
+        pinned = self._worker.device.type == "cuda"
+        if self._all is not None or not self._worker.loaders:
+            return (self[batch].pin_memory() if pinned else self[batch] for batch in batches)
+        return iter(
+            DataLoader(
+                self,
+                sampler=batches,
+                batch_size=None,
+                num_workers=self._worker.loaders,
+                pin_memory=pinned,
+                # Forked, so that the loaders share the index and the cache's mapping.
+                multiprocessing_context="fork",
+                # Its own generator, so that loading never draws from the run's.
+                generator=torch.Generator(),
+            )
+        )
+
+
+def as_input(pixels: Tensor, device: torch.device) -> Tensor:
+    """uint8 [B, S, S, 3] to a network's input: [B, 3, S, S] in [-1, 1], channels-last."""
+    images = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2)
+    return images.to(torch.get_default_dtype()).div_(127.5).sub_(1)
+
+
+def _decode_all(images: ImageSet, size: int) -> NDArray[np.uint8]:
+    key = (images.pixels_id, size)
+    if key not in _decoded:
+        _decoded[key] = images.read(np.arange(len(images)), size)
+    _decoded.move_to_end(key)
+    while sum(array.nbytes for array in _decoded.values()) > 4 * IN_PROCESS_BYTES:
+        _decoded.popitem(last=False)
+    return _decoded[key]

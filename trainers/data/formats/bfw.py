@@ -1,0 +1,82 @@
+"""Reads BFW: `<ethnicity>_<gender>/<identity>/<image>` and its table of pairs."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from analysis.errors import InputError
+from analysis.io.tables import find_column
+from analysis.protocols.all_pairs import AllPairs
+from analysis.protocols.base import Protocol
+from analysis.protocols.pair_list import PairList
+from analysis.score_files.tables_in_blocks import open_source
+from trainers.data.formats.folders import folder_labels
+from trainers.data.formats.lfw import PairsSettings
+from trainers.data.formats.pair_lists import find_named, find_one, locate, slashed, usable_pairs
+from trainers.data.image_set import ImageSet
+from trainers.data.images.image_files import ImageFiles
+from trainers.data.reading.checking import checked_set
+from trainers.data.reading.reader import Layout, ReadOptions
+
+_TABLE = "bfw*datatable*"
+
+
+def read_pair_table(path: Path) -> pd.DataFrame:
+    """Four of its columns. It has almost a million rows, as a score file does."""
+    with open_source(path) as source:
+        names = {find_column(source.sample, name): name for name in ("label", "fold", "p1", "p2")}
+        label, *texts = names
+        table = source.read(label, texts).rename(columns=names)
+        table["fold"] = pd.to_numeric(table["fold"].astype(str), errors="coerce")
+        for name, fits in (
+            ("label", table["label"].isin([0, 1])),
+            ("fold", table["fold"].between(0, 100)),
+            ("p1", table["p1"] != ""),
+            ("p2", table["p2"] != ""),
+        ):
+            if not fits.all():
+                raise InputError(f"{source.place} {fits.idxmin()} has no valid {name}.")
+    return table
+
+
+def _read(root: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
+    path = options.settings(PairsSettings).pairs or _find_table(root)
+    table = read_pair_table(path)
+    ends, listed = pd.factorize(pd.concat([table["p1"], table["p2"]]).astype(str))
+    tails = [tuple(slashed(name).split("/")[-3:]) for name in listed]
+    if short := [name for name, tail in zip(listed, tails, strict=True) if len(tail) < 3]:
+        raise InputError(f"{path} must name <subgroup>/<identity>/<image>, not {short[0]!r}")
+    parts = sorted(set(tails))
+    numbers = {tail: number for number, tail in enumerate(parts)}
+    pairs = np.array([numbers[tail] for tail in tails])[ends].reshape(2, -1).T
+
+    folder, files, _ = locate(root, ["/".join(tail) for tail in parts])
+    labels = folder_labels(parts)
+    # The subgroups are the data set's own labels, such as asian_females.
+    subgroups = [labels.group_names[group].partition("_") for group in labels.group]
+    columns = {
+        "ethnicity": pd.Categorical([ethnicity for ethnicity, _, _ in subgroups]),
+        "gender": pd.Categorical([gender.removesuffix("s") for _, _, gender in subgroups]),
+    }
+    images, kept = checked_set(ImageFiles.of(folder, files), labels, options, columns=columns)
+    if options.protocol == "all_pairs":
+        return images, AllPairs()
+    within = np.equal(*labels.group[pairs].T)
+    folds, mated = (table[name].to_numpy(np.int64)[within] for name in ("fold", "label"))
+    if not within.any():
+        raise InputError(f"{path} has no pair within a subgroup")
+    published = PairList(pairs[within], folds)
+    return images, usable_pairs(published, labels, kept, options.problems, mated == 1)
+
+
+def _find_table(root: Path) -> Path:
+    if find_named(root, f"{_TABLE}.pkl") and not find_named(root, f"{_TABLE}.csv"):
+        raise InputError(
+            f"{root} holds BFW's table only as a pickle, which could run code. "
+            "Put its CSV version beside it."
+        )
+    return find_one(root, f"{_TABLE}.csv")
+
+
+BFW = Layout("bfw", lambda path: bool(find_named(path, _TABLE)), _read, PairsSettings)

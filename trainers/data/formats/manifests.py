@@ -1,0 +1,83 @@
+"""Reads a CSV or Parquet manifest: a row for each image, with its path and identity."""
+
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from analysis.errors import InputError, name_some
+from analysis.protocols.all_pairs import AllPairs
+from analysis.protocols.base import Protocol
+from trainers.data.image_set import ImageSet
+from trainers.data.images.image_files import ImageFiles
+from trainers.data.reading.checking import checked_set, keep_images, label_images, set_aside
+from trainers.data.reading.image_tables import IDENTITY, PATH, attributes, classes, read_image_table
+from trainers.data.reading.label_table import without_repeats
+from trainers.data.reading.reader import Layout, LayoutSettings, ReadOptions
+from trainers.data.variations import GROUP
+
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
+_NO_GROUP = "(none)"
+
+
+class ManifestSettings(LayoutSettings):
+    # Where relative paths start, if not at the manifest's folder.
+    root: Path | None = None
+
+
+def _read(path: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
+    table = read_image_table(path)
+    if lacking := [name for name in (PATH, IDENTITY) if name not in table]:
+        raise InputError(
+            f"{path} needs a column called `{lacking[0]}`. It has {name_some(list(table), 12)}."
+        )
+    for key, other in ((PATH, IDENTITY), (IDENTITY, PATH)):
+        if len(named := table.loc[table[key] == "", other]):
+            examples = name_some([name for name in named.tolist() if name]) or "no name"
+            options.problems.error(f"{len(named):,} row(s) of {path} have no {key}: {examples}")
+            table = table[table[key] != ""]
+    if not len(table):
+        raise InputError(f"{path} lists no images")
+    if has_groups := GROUP in table:
+        table[GROUP] = classes(table[GROUP]).add_categories(_NO_GROUP).fillna(_NO_GROUP).astype(str)
+    table[PATH] = table[PATH].str.removeprefix("./")
+    # As folders are, so that the order of the rows changes no result.
+    table = without_repeats(table, path).sort_values([GROUP] * has_groups + [IDENTITY, PATH])
+
+    root = options.settings(ManifestSettings).root or path.parent
+    source = ImageFiles.of(root, (_on_disk(root, name) for name in table[PATH].tolist()))
+    if not any(source.path(at).exists() for at in np.linspace(0, len(source) - 1, 50, dtype=int)):
+        raise InputError(
+            f"{path} lists images that are not there, such as {source.path(0)}. "
+            "Set `root` to the folder where its paths start."
+        )
+    labels = label_images(table[IDENTITY].tolist(), table[GROUP].tolist() if has_groups else None)
+    found = attributes(table.drop(columns=GROUP, errors="ignore"), path)
+    images, kept = checked_set(source, labels, options, found.landmarks, found.columns)
+    if found.yaw is not None:
+        images = replace(images, yaw=found.yaw[kept])
+    if _NO_GROUP in (groups := images.labels.group_names):
+        gaps = np.flatnonzero(images.labels.group == groups.index(_NO_GROUP)).tolist()
+        faults = dict.fromkeys(gaps, "")
+        images = keep_images(
+            images, ~set_aside(images, faults, "have no group", options, "unlabelled")
+        )
+    return images, AllPairs()
+
+
+def _on_disk(root: Path, name: str) -> str:
+    """Files that macOS wrote may spell an accent as two characters."""
+    if name.isascii() or (root / name).exists():
+        return name
+    decomposed = unicodedata.normalize("NFD", name)
+    return decomposed if (root / decomposed).exists() else name
+
+
+MANIFEST = Layout(
+    "manifest",
+    lambda path: path.suffix.lower() in _SUFFIXES and path.is_file(),
+    _read,
+    ManifestSettings,
+    inputs=lambda path, options: [path],
+)

@@ -1,0 +1,79 @@
+"""Reads MegaFace as insightface ships it: FaceScrub probes, and a million distractors."""
+
+from pathlib import Path
+
+import numpy as np
+
+from analysis.errors import InputError
+from analysis.io.text_lists import read_lines
+from analysis.protocols.all_pairs import AllPairs
+from analysis.protocols.base import Protocol
+from analysis.protocols.identification import Identification
+from trainers.data.formats.pair_lists import find_named, find_one, locate, slashed, unexpected
+from trainers.data.image_set import ImageSet
+from trainers.data.images.image_files import SUFFIXES, ImageFiles
+from trainers.data.reading.checking import checked_set, label_images
+from trainers.data.reading.reader import Layout, LayoutSettings, ReadOptions
+
+
+class MegafaceSettings(LayoutSettings):
+    # Whether to apply insightface's lists of wrongly labelled images.
+    cleaned: bool = False
+
+
+def read_paths(path: Path, depth: int) -> list[str]:
+    """The last parts of the path on each line. It may follow a tab."""
+    names = []
+    for number, line in read_lines(path):
+        parts = slashed(line.rpartition("\t")[2].strip('" ')).split("/")[-depth:]
+        if len(parts) == depth and parts[-1].lower().endswith(SUFFIXES):
+            names.append("/".join(parts))
+        # Titles and headers come first.
+        elif names or line.lower().endswith(SUFFIXES):
+            raise unexpected(f"{path}, line {number}", [line], "folder/" * (depth - 1) + "a.jpg")
+    return names
+
+
+def _listed(root: Path, pattern: str, depth: int) -> list[str]:
+    path = find_one(root, pattern)
+    if not (names := read_paths(path, depth)):
+        raise InputError(f"{path} names no images")
+    # An image that was listed twice would be its own mate.
+    return list(dict.fromkeys(names))
+
+
+def _read(root: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
+    cleaned = options.settings(MegafaceSettings).cleaned
+    root = find_one(root, "facescrub_lst*").parent
+    probes = _listed(root, "facescrub_lst*", 2)
+    wrong = set(_listed(root, "facescrub_noises.txt", 1)) if cleaned else set()
+    people = [name.partition("/")[0] for name in probes]
+    noisy = np.array([name.partition("/")[2] in wrong for name in probes])
+    folder, found, _ = locate(find_one(root, "facescrub_images"), probes)
+    files = [f"{folder.relative_to(root).as_posix()}/{name}" for name in found]
+    if options.protocol == "all_pairs":
+        clean = np.flatnonzero(~noisy)
+        source = ImageFiles.of(root, (files[index] for index in clean))
+        return checked_set(source, label_images(people).take(clean), options)[0], AllPairs()
+
+    wrong = set(_listed(root, "megaface_noises.txt", 3)) if cleaned else set()
+    others = [name for name in _listed(root, "megaface_lst*", 3) if name not in wrong]
+    start = find_one(root, "megaface_images").relative_to(root).as_posix()
+    files += (f"{start}/{name}" for name in others)
+    # Nobody knows who the distractors are. A person recurs mostly within one Flickr account, so
+    # the top folders, which hold whole accounts, are what intervals resample.
+    people += (f"distractors {name.partition('/')[0]}" for name in others)
+    images, kept = checked_set(ImageFiles.of(root, files), label_images(people), options)
+    distractor = np.arange(len(files)) >= len(probes)
+    protocol = Identification(distractor, np.pad(noisy, (0, len(others)))).take(kept)
+    options.problems.warn(
+        f"MegaFace's {'cleaned' if cleaned else 'original'} protocol is used, with "
+        f"{protocol.distractor.sum():,} distractors. Its figures cannot be compared with those "
+        f"of `cleaned: {str(not cleaned).lower()}`."
+    )
+    return images, protocol
+
+
+MEGAFACE = Layout(
+    "megaface", lambda path: bool(find_named(path, "facescrub_lst*")), _read, MegafaceSettings
+)

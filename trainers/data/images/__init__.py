@@ -1,0 +1,1 @@
+"""Single images: where their bytes lie, and decoding and aligning them."""

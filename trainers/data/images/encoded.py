@@ -1,0 +1,115 @@
+"""Sources whose images are encoded files, on disk or in a container."""
+
+import hashlib
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from analysis.errors import InputError
+from trainers.data.images.alignment import align
+
+MAX_BYTES = 64 << 20
+MAX_PIXELS = 64_000_000
+# Whatever the file is called. Pillow knows more, and some of those start other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF")
+
+
+class ChangedImageError(InputError, OSError):
+    """Also a fault of storage, so that a trial that meets it is tried again by the next sweep."""
+
+
+def open_image(data: bytes) -> Image.Image:
+    """An encoded image of any size and colour mode, as RGB."""
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
+    too_large = ValueError(f"over the limit of {MAX_PIXELS // 10**6} megapixels")
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    except UnidentifiedImageError:
+        raise ValueError("not an image" if data else "empty file") from None
+    except Image.DecompressionBombError:
+        raise too_large from None
+    if image.width * image.height > MAX_PIXELS:
+        raise too_large
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey at 255 rather than scale it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image.load()
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def content_hash(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], "little")
+
+
+def file_stamp(path: Path | str) -> int:
+    """A number that changes when the file or folder does, or goes missing."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 (Path is too slow for a million files)
+        marks = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+    except (OSError, ValueError):
+        marks = ""
+    return content_hash(os.fsencode(path) + marks.encode())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EncodedImages(ABC):
+    """`checking.checked_set` fills in these three, each with an entry per image."""
+
+    # Width and height.
+    sizes: NDArray[np.uint16] | None = None
+    # The low bits of each content hash, so that no run trains on other images than its id says.
+    checksums: NDArray[np.uint16] | None = None
+    # Points [N, 5, 2] by which images are aligned as they are read.
+    landmarks: NDArray[np.float32] | None = None
+
+    @property
+    @abstractmethod
+    def location(self) -> Path:
+        """The folder or file that holds the images."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def encoded(self, index: int) -> bytes: ...
+
+    def path(self, index: int) -> Path:
+        """The file that holds the image."""
+        return self.location
+
+    def name(self, index: int) -> str:
+        """What messages, label tables and exclusion lists call the image."""
+        return str(index)
+
+    def all_names(self) -> Iterator[str]:
+        return map(self.name, range(len(self)))
+
+    def stamps(self) -> NDArray[np.uint64]:
+        """Per image, a number that changes whenever its content may have."""
+        return np.uint64(file_stamp(self.location)) ^ np.arange(len(self), dtype=np.uint64)
+
+    def watched(self) -> list[str]:
+        """Few enough files and folders to look at whenever a large set is opened."""
+        return [str(self.location)]
+
+    def read(self, index: int, size: int) -> NDArray[np.uint8]:
+        data = self.encoded(index)
+        if self.checksums is not None and content_hash(data) & 0xFFFF != self.checksums[index]:
+            raise ChangedImageError(
+                f"{self.name(index)} in {self.location} has changed since it was indexed. "
+                "Run `fairsweep inspect` on the data set to index it again."
+            )
+        image = open_image(data)
+        if self.landmarks is not None:
+            image = align(image, self.landmarks[index])
+        if image.size != (size, size):
+            image = image.resize((size, size), Image.Resampling.BILINEAR)
+        return np.asarray(image)

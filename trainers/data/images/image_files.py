@@ -1,0 +1,73 @@
+"""Images that are files below one folder."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.io.progress import progress
+from trainers.data.images.encoded import MAX_BYTES, EncodedImages, file_stamp
+from trainers.data.images.names import Names
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".webp", ".tif", ".tiff")
+_WATCHED_FILES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFiles(EncodedImages):
+    root: Path
+    names: Names
+
+    @classmethod
+    def of(cls, root: Path, paths: Iterable[str]) -> "ImageFiles":
+        """The paths start at `root`, and their parts are joined by slashes."""
+        return cls(root.absolute(), Names.of(paths))
+
+    @property
+    def location(self) -> Path:
+        return self.root
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def name(self, index: int) -> str:
+        return self.names[index]
+
+    def all_names(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def path(self, index: int) -> Path:
+        return self.root / self.names[index]
+
+    def encoded(self, index: int) -> bytes:
+        # Without waiting, should it be a pipe. Path's methods would take longer than the reading.
+        descriptor = os.open(self._full(self.names[index]), os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            found = os.fstat(descriptor)
+            if not stat.S_ISREG(found.st_mode):
+                raise ValueError("not a file")
+            return os.read(descriptor, min(found.st_size, MAX_BYTES + 1))
+        finally:
+            os.close(descriptor)
+
+    def stamps(self) -> NDArray[np.uint64]:
+        stamps = np.empty(len(self), np.uint64)
+        with progress(f"Looking for changes in {self.root}", len(self)) as advance:
+            for index, path in enumerate(map(self._full, self.names)):
+                stamps[index] = file_stamp(path)
+                advance(1)
+        return stamps
+
+    def watched(self) -> list[str]:
+        """Folders change with every file that is added, removed or replaced in them."""
+        sample = np.unique(np.linspace(0, len(self) - 1, _WATCHED_FILES, dtype=int))
+        return list(
+            map(self._full, [*self.names.folders, *(self.names[index] for index in sample)])
+        )
+
+    def _full(self, name: str) -> str:
+        return name if name.startswith("/") else f"{self.root}/{name}"

@@ -1,0 +1,78 @@
+"""Decodes and hashes every image of a source, once for as long as it stays the same."""
+
+import os
+from pathlib import Path
+
+import joblib  # type: ignore[import-untyped]
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.io.progress import progress
+from trainers import revisions
+from trainers.data.images.array_cache import cache_file, load_arrays, save_arrays
+from trainers.data.images.encoded import EncodedImages, content_hash, open_image
+from trainers.identifiers import digest
+
+# A broken image has no size.
+_ENTRY = np.dtype([("stamp", "u8"), ("hash", "u8"), ("size", "u2", 2)])
+_IMAGES_PER_TASK, _MOST_WORKERS, _PROCESSES_FROM = 4000, 16, 20_000
+# Sets that share a folder share a file. Past this many entries for each one asked for, the
+# others are taken to be of images that are gone.
+_KEPT_PER_ENTRY, _ALWAYS_KEPT = 2, 2_000_000
+
+
+def survey_file(source: EncodedImages) -> Path:
+    location = digest(os.fsencode(source.location.absolute()))
+    return cache_file(f"images-{revisions.revised(location, decoding=revisions.DECODING)}")
+
+
+def survey(source: EncodedImages) -> tuple[NDArray[np.uint64], NDArray[np.uint16], dict[int, str]]:
+    """Each image's hash and (width, height), and what is wrong with those that cannot be read."""
+    entries = np.zeros(len(source), _ENTRY)
+    entries["stamp"] = source.stamps()
+    known = (load_arrays(survey_file(source)) or {}).get("entries", entries[:0])
+    place = np.searchsorted(known["stamp"], entries["stamp"])
+    is_known = place < len(known)
+    is_known[is_known] = known["stamp"][place[is_known]] == entries["stamp"][is_known]
+    entries[is_known] = known[place[is_known]]
+    is_done, broken = is_known.copy(), dict[int, str]()
+
+    waiting = np.flatnonzero(entries["size"][:, 0] == 0)
+    per_task = min(_IMAGES_PER_TASK, len(waiting) // _MOST_WORKERS + 1)
+    tasks = np.split(waiting, range(per_task, len(waiting), per_task))
+    # Most of the work on a small image is Python's, so threads gain little.
+    backend = "loky" if len(waiting) >= _PROCESSES_FROM else "threading"
+    workers = min(_MOST_WORKERS, joblib.cpu_count(), len(tasks))
+    try:
+        with progress(f"Checking the images of {source.location}, once", len(waiting)) as advance:
+            pool = joblib.Parallel(workers, backend, return_as="generator", batch_size=1)
+            results = pool(joblib.delayed(_look_at)(source, task, entries[task]) for task in tasks)
+            for task, (found, faults) in zip(tasks, results, strict=True):
+                entries[task], is_done[task] = found, True
+                broken |= faults
+                advance(len(task))
+    finally:
+        # Also when interrupted, so that the next run goes on from here.
+        if (is_done & ~is_known).any():
+            is_stale = len(known) > max(_KEPT_PER_ENTRY * len(entries), _ALWAYS_KEPT)
+            merged = np.concatenate([entries[is_done], known[:0] if is_stale else known])
+            first = np.unique(merged["stamp"], return_index=True)[1]
+            save_arrays(survey_file(source), {"entries": merged[first]})
+    return entries["hash"].copy(), entries["size"].copy(), broken
+
+
+def _look_at(
+    source: EncodedImages, indices: NDArray[np.intp], entries: NDArray[np.void]
+) -> tuple[NDArray[np.void], dict[int, str]]:
+    entries, broken = np.array(entries), {}
+    for place, index in enumerate(indices.tolist()):
+        try:
+            data = source.encoded(index)
+            size = [min(side, 0xFFFF) for side in open_image(data).size]
+            entries[place] = (entries["stamp"][place], content_hash(data), size)
+        except FileNotFoundError:
+            broken[index] = "missing"
+        # Pillow's decoders raise many types for damaged data.
+        except Exception as error:
+            broken[index] = getattr(error, "strerror", None) or str(error)
+    return entries, broken

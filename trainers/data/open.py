@@ -1,0 +1,115 @@
+"""Opens a data set in whichever format it has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from analysis.errors import InputError, suggest
+from analysis.protocols.all_pairs import AllPairs
+from analysis.protocols.base import Protocol
+from analysis.protocols.labels import Labels
+from trainers import revisions
+from trainers.data import formats
+from trainers.data.formats.folders import FOLDERS
+from trainers.data.formats.manifests import MANIFEST
+from trainers.data.formats.packs import RECORDIO
+from trainers.data.formats.vggface2 import VGGFACE2
+from trainers.data.image_set import ImageSet
+from trainers.data.reading.checking import check_alignment
+from trainers.data.reading.grouping import regroup, restrict
+from trainers.data.reading.index_cache import cached_index
+from trainers.data.reading.label_table import join_labels
+from trainers.data.reading.occluded import occlude
+from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.synthetic.population import SyntheticFaces, SyntheticSettings
+from trainers.identifiers import digest
+
+
+def layouts() -> Sequence[Layout]:
+    """In the order in which they are tried."""
+    return (*formats.LAYOUTS, MANIFEST, VGGFACE2, RECORDIO, FOLDERS)
+
+
+def find_layout(path: Path, format: str | None) -> Layout:
+    """The layout of that name, or else the first that the path looks like."""
+    names = [layout.name for layout in layouts()]
+    if format is not None and format.lower() not in names:
+        raise InputError(f"there is no format '{format}'. {suggest(format, names)}")
+    if not path.exists():
+        beside = sorted(entry.name for entry in path.parent.glob("*"))
+        nearest = get_close_matches(path.name, [*beside, "synthetic"], n=1, cutoff=0.8)
+        advice = f". Did you mean '{nearest[0]}'?" if nearest else ""
+        raise InputError(f"{path} does not exist{advice}")
+    for layout in layouts():
+        if layout.name == format.lower() if format is not None else layout.matches(path):
+            return layout
+    raise InputError(f"cannot tell what {path} is. Name its `format`: one of {', '.join(names)}.")
+
+
+def open_set(path: Path, options: ReadOptions | None = None) -> tuple[ImageSet, Protocol]:
+    """A set's checked images and its pairs. What the user should hear is in `warnings`."""
+    options = options or ReadOptions()
+    try:
+        layout = find_layout(path, options.format)
+        options.settings(layout.settings)
+        if layout.inputs is None:
+            images, protocol = _read(path, layout, options)
+        else:
+            images = cached_index(path, layout, options, lambda: _read(path, layout, options)[0])
+            protocol = AllPairs()
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    if options.protocol == "pairs" and isinstance(protocol, AllPairs):
+        raise InputError(f"{path} has no pair lists. Use `protocol: all_pairs`.")
+    return arrange(images, protocol, options)
+
+
+def arrange(
+    images: ImageSet, protocol: Protocol, options: ReadOptions
+) -> tuple[ImageSet, Protocol]:
+    """Applies the options that need no file: groups, `pairs_within` and occlusion."""
+    problems = options.problems
+    # An index from the cache brings what was found when it was made.
+    problems.left_out = {reason: dict(counts) for reason, counts in images.left_out.items()}
+    images, protocol = regroup(images, protocol, options)
+    if options.occlude is not None:
+        images = occlude(images, options.occlude)
+    warnings = tuple(dict.fromkeys([*images.warnings, *problems.warnings]))
+    return replace(images, warnings=warnings, left_out=problems.left_out), protocol
+
+
+def _read(path: Path, layout: Layout, options: ReadOptions) -> tuple[ImageSet, Protocol]:
+    problems = options.problems
+    images, protocol = layout.read(path, options)
+    if options.labels is not None:
+        try:
+            images, kept = join_labels(images, options.labels, options)
+            images, protocol = restrict(images, protocol, kept)
+        except InputError as error:
+            problems.error(str(error))
+    check_alignment(images, options)
+    return replace(images, warnings=tuple(problems.warnings), left_out=problems.left_out), protocol
+
+
+def open_synthetic(settings: SyntheticSettings, population: str) -> ImageSet:
+    faces = SyntheticFaces(settings, population)
+    first_images = np.unique(faces.identity, return_index=True)[1]
+    labels = Labels(
+        faces.identity,
+        tuple(faces.identity_names),
+        faces.group[first_images],
+        tuple(faces.group_names),
+    )
+    # The settings decide every pixel, so they stand in for the content.
+    content = digest(revisions.SYNTHETIC, settings.model_dump(exclude_none=True), population)
+    rows = np.arange(len(faces.identity))
+    hashes = np.uint64(int(content, 16)) ^ rows.astype(np.uint64)
+    columns = {
+        name: pd.Categorical.from_codes(marked.astype(np.int8), ["no", "yes"])
+        for name, marked in (("blurred", faces.blurred), ("occluded", faces.occluded))
+    }
+    return ImageSet(faces, rows, hashes, labels, synthetic=True, yaw=faces.yaw, columns=columns)

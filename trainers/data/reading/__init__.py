@@ -1,0 +1,1 @@
+"""What all formats share: options, checks, label tables, grouping and the index cache."""

@@ -1,0 +1,162 @@
+"""Makes groups from labelled columns, and keeps pairs within them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from analysis.errors import InputError, name_some, suggest
+from analysis.io.tables import column_key
+from analysis.protocols.all_pairs import AllPairs
+from analysis.protocols.base import Protocol
+from analysis.protocols.labels import CROSSING, UNGROUPED, Labels
+from analysis.protocols.pair_list import PairList
+from analysis.protocols.templates import Templates
+from trainers.data.image_set import ImageSet
+from trainers.data.pose import POSE_CLASSES
+from trainers.data.reading.checking import Mask, keep_images, set_aside
+from trainers.data.reading.image_tables import MAX_VALUES
+from trainers.data.reading.problems import Problems
+from trainers.data.reading.reader import ReadOptions
+from trainers.data.variations import GROUP, POSE, class_labels
+
+_MAX_GROUPS = 200
+
+
+def regroup(
+    images: ImageSet, protocol: Protocol, options: ReadOptions
+) -> tuple[ImageSet, Protocol]:
+    """Applies `group_by` and `pairs_within`."""
+    group_by, within = options.group_by, options.pairs_within
+    if group_by is None and not within:
+        return images, protocol
+    if isinstance(protocol, PairList):
+        protocol = protocol.with_folds(images.labels)
+    listed, kept = protocol, np.ones(len(images), bool)
+    for name in dict.fromkeys([*(group_by or ()), *within]):
+        gaps = dict.fromkeys(np.flatnonzero(kept & (_column(images, name).codes < 0)).tolist(), "")
+        kept &= ~set_aside(images, gaps, f"have no {name}", options, "unlabelled")
+    images, protocol = restrict(images, protocol, kept)
+
+    labels = images.labels
+    if group_by is not None:
+        group, names = _crossed(images, group_by)
+        if len(names) > _MAX_GROUPS:
+            raise InputError(f"group_by gives {len(names):,} groups. The limit is {_MAX_GROUPS}.")
+        identity_groups = np.empty(len(labels.identity_names), np.int32)
+        identity_groups[labels.identity[::-1]] = group[::-1]
+        varies = (identity_groups[labels.identity] != group).any()
+        labels = replace(
+            labels,
+            identity_groups=identity_groups,
+            group_names=names,
+            image_groups=group if varies else None,
+        )
+    if within:
+        labels = replace(labels, strata=_crossed(images, within)[0])
+    images = replace(images, labels=labels)
+    shared = " or ".join(dict.fromkeys([*(group_by or ()), *within]))
+    if isinstance(listed, Templates) and isinstance(protocol, Templates):
+        _check_templates(listed, protocol, labels, shared, options.problems)
+    if isinstance(protocol, AllPairs):
+        _check_namesakes(labels, options.problems)
+    if not isinstance(protocol, PairList):
+        return images, protocol
+
+    left, right = protocol.pairs.T
+    qualifies = labels.group[left] == labels.group[right]
+    if labels.strata is not None:
+        qualifies &= labels.strata[left] == labels.strata[right]
+    if not qualifies.all():
+        options.problems.warn(
+            f"{len(qualifies) - qualifies.sum():,} of {len(qualifies):,} pairs are left out, "
+            f"because their images differ in {shared}."
+        )
+    return _with_pairs(images, protocol, qualifies)
+
+
+def restrict(images: ImageSet, protocol: Protocol, kept: Mask) -> tuple[ImageSet, Protocol]:
+    """Only these images, and the pairs that need no other."""
+    if kept.all():
+        return images, protocol
+    if not isinstance(protocol, PairList):
+        return keep_images(images, kept), protocol.take(kept)
+    usable = kept[protocol.pairs[:, 0]] & kept[protocol.pairs[:, 1]]
+    return _with_pairs(images, protocol.with_folds(images.labels), usable)
+
+
+def groupable_columns(images: ImageSet) -> dict[str, pd.Categorical]:
+    """What `group_by` may name. `group` is the set's own grouping, if it has one."""
+    columns, labels = dict(images.columns), images.labels
+    if len(labels.group_names) > 1 or GROUP not in columns:
+        columns[GROUP] = pd.Categorical.from_codes(labels.group, labels.group_names)
+    if images.yaw is not None and POSE not in columns:
+        bins = class_labels(images, POSE, POSE_CLASSES)
+        columns[POSE] = pd.Categorical.from_codes(bins, POSE_CLASSES)
+    return columns
+
+
+def _check_namesakes(labels: Labels, problems: Problems) -> None:
+    """A name under two groups is two identities, which meet once the groups are merged."""
+    places = zip(labels.identity_names, labels.identity_groups.tolist(), strict=True)
+    if names := [name for (name, _), count in Counter(places).items() if count > 1]:
+        problems.warn(
+            f"group_by puts identities of the same name in one group: {name_some(names)}. They "
+            "count as different people. If they are not, list them in `exclude`.",
+            names,
+        )
+
+
+def _check_templates(
+    listed: Templates, kept: Templates, labels: Labels, shared: str, problems: Problems
+) -> None:
+    """Says what grouping by the columns `shared` does to templates and their pairs."""
+    first = np.unique(kept.template, return_index=True)[1][kept.template]
+    differs = labels.group != labels.group[first]
+    if labels.strata is not None:
+        differs |= labels.strata != labels.strata[first]
+    if mixed := len(np.unique(kept.template[differs])):
+        problems.warn(
+            f"the images of {mixed:,} template(s) differ in {shared}. "
+            "Each template counts as its first image."
+        )
+    if listed.pairs is not None and (lost := len(listed.pairs) - np.sum(kept.pair_counts(labels))):
+        problems.warn(
+            f"{lost:,} of {len(listed.pairs):,} pairs are left out, because their templates differ "
+            f"in {shared}, or have none."
+        )
+
+
+def _column(images: ImageSet, name: str) -> pd.Categorical:
+    columns = {column_key(key): column for key, column in groupable_columns(images).items()}
+    if column_key(name) not in columns:
+        raise InputError(
+            f"there is no column '{name}' with up to {MAX_VALUES:,} classes. "
+            f"{suggest(name, columns)} A `labels` table can add columns."
+        )
+    return columns[column_key(name)]
+
+
+def _crossed(images: ImageSet, names: Sequence[str]) -> tuple[NDArray[np.int32], tuple[str, ...]]:
+    """Each image's combination of classes, and the names of those that occur."""
+    combination = np.zeros(len(images), np.int64)
+    combined: list[tuple[str, ...]] = [()]
+    for column in (_column(images, name) for name in names):
+        count = len(column.categories)
+        combination, found = pd.factorize(combination * count + column.codes, sort=True)
+        classes = list(map(str, column.categories))
+        combined = [(*combined[code // count], classes[code % count]) for code in found]
+    return combination.astype(np.int32), tuple(CROSSING.join(own) or UNGROUPED for own in combined)
+
+
+def _with_pairs(images: ImageSet, protocol: PairList, kept: Mask) -> tuple[ImageSet, PairList]:
+    if kept.all():
+        return images, protocol
+    if not kept.any():
+        raise InputError("none of the set's pairs is left. Use `protocol: all_pairs`.")
+    protocol = protocol.of_pairs(kept)
+    used = np.bincount(protocol.pairs.ravel(), minlength=len(images)) > 0
+    return images.take(np.flatnonzero(used)), protocol.take(used)

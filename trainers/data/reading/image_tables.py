@@ -1,0 +1,108 @@
+"""Tables with a row per image or identity, and what their columns mean."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from analysis.errors import InputError, name_some
+from analysis.io.tables import GAPS, column_key, read_table
+from analysis.io.text_lists import plain
+from trainers.data.overlap import NAME
+from trainers.data.variations import YAW
+
+PATH, IDENTITY = "path", "identity"
+LANDMARK_COLUMNS = tuple(f"{axis}{point}" for point in range(1, 6) for axis in "xy")
+# A column with more values than this measures something, and would only take up memory.
+MAX_VALUES = 1000
+# VGGFace2's headers and bob's, whose right eye is the one on the image's left.
+_OTHER_HEADERS = {
+    "name_id": PATH,
+    **{f"p{point}{axis}": f"{axis}{point}" for point in range(1, 6) for axis in "xy"},
+    **{
+        f"{part}_{axis}": f"{axis}{point}"
+        for point, part in enumerate(("reye", "leye", "nose", "rmouth", "lmouth"), 1)
+        for axis in "xy"
+    },
+}
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """Per row, with NaN where it has none."""
+
+    columns: dict[str, pd.Categorical]
+    yaw: NDArray[np.floating] | None
+    landmarks: NDArray[np.floating] | None
+
+
+def read_image_table(path: Path) -> pd.DataFrame:
+    """With headers in lower case, and paths and identities as plain text that is never missing."""
+    numeric = [YAW, *LANDMARK_COLUMNS, *(name for name, to in _OTHER_HEADERS.items() if to != PATH)]
+    table = read_table(path, text=[PATH, IDENTITY, "name_id"], numeric=numeric)
+    names = [re.sub(r"^yaw_?\(?deg(rees)?\)?$", YAW, column_key(name)) for name in table.columns]
+    names = [to if (to := _OTHER_HEADERS.get(name)) and to not in names else name for name in names]
+    if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
+        raise InputError(f"{path} has two columns called {name_some(repeated)}")
+    table.columns = names
+    if IDENTITY in table:
+        table[IDENTITY] = _texts(table[IDENTITY])
+    if PATH in table:
+        table[PATH] = [text.replace("\\", "/") for text in _texts(table[PATH])]
+    return table
+
+
+def attributes(table: pd.DataFrame, path: Path) -> Attributes:
+    yaw = landmarks = None
+    if YAW in table:
+        try:
+            # From 0 to 360 too, where 355 is a slight turn to the left.
+            yaw = (table[YAW].to_numpy(float, na_value=np.nan) + 180) % 360 - 180
+        except ValueError as error:
+            raise InputError(f"the yaw column of {path} must hold numbers: {error}") from None
+        if 0 < np.nanmax(np.abs(yaw), initial=0) <= np.pi / 2:
+            raise InputError(f"every yaw in {path} is within ±1.57. Give degrees, not radians.")
+    lacking = [name for name in LANDMARK_COLUMNS if name not in table]
+    if not lacking:
+        landmarks = table[list(LANDMARK_COLUMNS)].to_numpy(float, na_value=np.nan).reshape(-1, 5, 2)
+    # Two corners are a box.
+    elif len(lacking) < 6:
+        raise InputError(f"{path} has landmarks, but no column {name_some(lacking)}")
+    others = table.drop(columns=[PATH, IDENTITY, YAW, *LANDMARK_COLUMNS], errors="ignore")
+    columns = {}
+    for name, column in others.items():
+        try:
+            if name == NAME or column.nunique() <= MAX_VALUES:
+                columns[name] = classes(column)
+        # A Parquet column of lists, such as embeddings.
+        except TypeError:
+            continue
+    return Attributes(columns, yaw, landmarks)
+
+
+def classes(column: pd.Series) -> pd.Categorical:
+    """As text, where 1 and 1.0, or Yes and yes, are one class under its commonest spelling."""
+    codes, values = pd.factorize(column)
+    texts = [_text(value) for value in values]
+    counts = np.bincount(codes[codes >= 0], minlength=len(texts)).tolist()
+    ranked = sorted(zip(counts, texts, strict=True))
+    spelling = {text.lower(): text for _, text in ranked if text.lower() not in GAPS}
+    numbers = {key: number for number, key in enumerate(sorted(spelling))}
+    recoded = np.array([*(numbers.get(text.lower(), -1) for text in texts), -1])[codes]
+    return pd.Categorical.from_codes(recoded, [spelling[key] for key in numbers])
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return f"{value:.15g}" if isinstance(value, float | np.floating) else plain(str(value)).strip()
+
+
+def _texts(column: pd.Series) -> list[str]:
+    if isinstance(column.dtype, pd.StringDtype):
+        return [plain(text).strip() for text in column.fillna("").tolist()]
+    gaps = column.isna().tolist()
+    return ["" if gap else _text(value) for value, gap in zip(column.tolist(), gaps, strict=True)]

@@ -1,0 +1,1 @@
+"""Drawn faces, for studies and tests that need no download."""

@@ -1,0 +1,1 @@
+"""Trained backbones as files: reading, identifying and converting them."""
