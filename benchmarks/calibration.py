@@ -59,8 +59,8 @@ def simulate(scenario: Scenario, studies: int) -> dict[str, float]:
 def _outcomes(
     study: SimulatedStudy, truths: dict[str, dict[str, float]]
 ) -> Iterator[tuple[str, bool]]:
-    notes = study.notes()
-    finals = final_runs(notes, study.results(), Evidence(notes, study.files.__getitem__))
+    summary = study.summary()
+    finals = final_runs(summary, study.results(), Evidence(summary, study.files.__getitem__))
     estimates = estimates_table(finals).set_index(["cell", "metric"])
     for cell in ("base", "gain"):
         for metric in COVERED:
@@ -68,7 +68,7 @@ def _outcomes(
             yield f"covers {metric} of {cell}", low <= truths[cell][metric] <= high
     for size, cells in (("2", ["base", "same"]), ("2", ["base", "gain"]), ("4", list(truths))):
         chosen = {key: runs for key, runs in finals.items() if runs.cell in cells}
-        rows = comparisons_table(notes, chosen, {}).set_index(["label", "metric"])
+        rows = comparisons_table(summary, chosen, {}).set_index(["label", "metric"])
         true = [truths[cell][metric] - truths["base"][metric] for cell, metric in rows.index]
         inside = ((rows["low"] <= true) & (rows["high"] >= true)).all()
         yield f"covers every difference, {size} cells", inside

@@ -31,7 +31,7 @@ DESCON: dict[str, Any] = {"pair_loss": "descon", "weighting": "group"}
 # One meta batch of the training batch's size, and one forward-mode pass.
 MVCOM: dict[str, Any] = {"meta": {"name": "mvcom", "variations": ["group"], "pool": 1, "warmup": 0}}
 # Two identities of each group.
-_FEWEST_HELD_OUT = 8
+_MIN_HELD_OUT = 8
 _RATIOS = {
     "images/s over the plain loop's": ("plain loop, with loading", "with loading"),
     "the same in a first epoch, nothing cached": ("plain loop, with loading", "uncached"),
@@ -49,7 +49,7 @@ def make_worker(options: argparse.Namespace) -> Worker:
 
 def make_study(options: argparse.Namespace, trial: dict[str, Any]) -> Study:
     sizes = {key: getattr(options, key) for key in ("backbone", "image_size", "batch_size")}
-    held_out = max(0.01, _FEWEST_HELD_OUT / options.identities)
+    held_out = max(0.01, _MIN_HELD_OUT / options.identities)
     data = {"train": str(options.pack), "validation": held_out, "meta": held_out}
     return study_of({"data": data, "trial": sizes | {"epochs": 1000} | trial})
 

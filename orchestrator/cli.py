@@ -229,10 +229,10 @@ def audit(
 
     Columns are detected by their names where that is unambiguous.
     """
-    from analysis.score_files.column_roles import Choice
+    from analysis.score_files.column_roles import ColumnFlags
     from orchestrator.commands import audit
 
-    choice = Choice(score, label, group or (), identity, fold)
+    choice = ColumnFlags(score, label, group or (), identity, fold)
     with _notices_apart(as_json):
         audit.run(scores, choice, distance=distance, fmr=fmr, threshold=threshold, as_json=as_json)
 

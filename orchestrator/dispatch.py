@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from analysis.errors import InputError
 from orchestrator.console import format_bytes
-from orchestrator.jobs.run import Job
+from orchestrator.jobs.job import Job
 from orchestrator.outputs.status_file import write_status
 from orchestrator.planning import eviction, time_cap
 from orchestrator.planning.plan import CellPlan, Trial
-from orchestrator.planning.planner import Schedule
+from orchestrator.planning.planner import Planner
 from orchestrator.planning.search import propose
 from orchestrator.store.records import Proposal
 from orchestrator.store.trial_folder import Failure
@@ -39,8 +39,8 @@ class _Chore:
 
 
 class Dispatcher:
-    def __init__(self, schedule: Schedule, tracker: Tracker, progress: Progress) -> None:
-        self._schedule, self._records = schedule, schedule.records
+    def __init__(self, planner: Planner, tracker: Tracker, progress: Progress) -> None:
+        self._planner, self._records = planner, planner.records
         self._tracker, self._progress = tracker, progress
         self._running: dict[str, Trial] = {}
         self._chores = [_Chore(self._look_for_epochs, 1), _Chore(self._write_status, 3)]
@@ -72,14 +72,14 @@ class Dispatcher:
         self._records.refresh(job.recipe.id)
         if job.recipe.stage is not None and failure is not None:
             self._records.refresh(job.recipe.stage.id)
-        if failure is None and self._schedule.again(started).job == job:
+        if failure is None and self._planner.again(started).job == job:
             # Without this the job would be handed out for ever.
             message = f"the worker's files did not reach {self._records.files.describe()}"
             failure = Failure("storage", message)
         if failure is not None:
-            self._record_failure(self._schedule.again(started), failure)
+            self._record_failure(self._planner.again(started), failure)
         self._replan()
-        self._progress.ended(self._schedule.again(started), failure)
+        self._progress.ended(self._planner.again(started), failure)
         if (
             excess := eviction.evict(self._plan, self._records, self._running)
         ) and not self._warned_of_limit:
@@ -97,7 +97,7 @@ class Dispatcher:
         return next((trial for trial in trials if trial.recipe.id not in self._running), None)
 
     def _extend_search(self, entry: CellPlan) -> None:
-        study = self._schedule.study
+        study = self._planner.study
         if study.max_hours and not self._may_extend(entry, study.max_hours):
             counts = time_cap.closing_counts(self._plan, entry.next_share)
             # Recorded, or time that the final seeds did not need would open the search again.
@@ -138,8 +138,8 @@ class Dispatcher:
         state = trial.state
         failure = replace(
             failure,
-            invocation=self._schedule.invocation,
-            resources=self._schedule.resources,
+            invocation=self._planner.invocation,
+            resources=self._planner.resources,
             epochs=len(state.epochs),
             measured=len(state.measures),
             lacking=trial.lacking,
@@ -148,6 +148,6 @@ class Dispatcher:
         self._records.add_failure(trial.recipe.id, failure)
 
     def _replan(self) -> None:
-        self._plan = self._schedule.plan()
+        self._plan = self._planner.plan()
         self._progress.remaining(self._plan.runs_left(besides=self._running))
         self._tracker.update(self._plan, self._running)

@@ -9,12 +9,12 @@ import pandas as pd
 
 from analysis.errors import StorageError, without_credentials
 from analysis.fronts.front import Front, study_fronts
-from orchestrator.jobs.run import Workspace
+from orchestrator.jobs.job import Workspace
 from orchestrator.outputs.after_sweep import write_outputs
 from orchestrator.outputs.status_file import write_status
 from orchestrator.planning import eviction
 from orchestrator.planning.plan import Plan
-from orchestrator.planning.planner import Schedule
+from orchestrator.planning.planner import Planner
 from orchestrator.planning.results_table import build_results
 from orchestrator.store.files import Files
 from orchestrator.store.lock import hold_output
@@ -22,7 +22,7 @@ from orchestrator.store.records import Records
 from orchestrator.tracking.tracker import Tracker
 from search_spaces.study import Study
 
-Runner = Callable[[Schedule, Tracker], object]
+Runner = Callable[[Planner, Tracker], object]
 
 log = logging.getLogger("fairsweep")
 
@@ -38,16 +38,16 @@ class Outcome:
     interrupted: bool
 
 
-def run_on_ray(schedule: Schedule, tracker: Tracker) -> None:
+def run_on_ray(planner: Planner, tracker: Tracker) -> None:
     # A finished study needs neither Ray nor Optuna, and they take seconds to import.
     from orchestrator.cluster.tune import run_jobs
     from orchestrator.dispatch import Dispatcher
     from orchestrator.sweep_progress import Progress
 
-    study = schedule.study
-    workspace = Workspace(schedule.records.files, study.data, study.file.parent)
+    study = planner.study
+    workspace = Workspace(planner.records.files, study.data, study.file.parent)
     with Progress(study) as progress:
-        run_jobs(Dispatcher(schedule, tracker, progress), workspace, study)
+        run_jobs(Dispatcher(planner, tracker, progress), workspace, study)
 
 
 def run_study(study: Study, run: Runner = run_on_ray, retry_failed: bool = False) -> Outcome:
@@ -57,9 +57,9 @@ def run_study(study: Study, run: Runner = run_on_ray, retry_failed: bool = False
     tracker = Tracker(study, files)
     with hold_output(files):
         try:
-            schedule = Schedule(study, Records(files), retry_failed)
-            interrupted = _train(schedule, tracker, run)
-            return _conclude(schedule, tracker, interrupted)
+            planner = Planner(study, Records(files), retry_failed)
+            interrupted = _train(planner, tracker, run)
+            return _conclude(planner, tracker, interrupted)
         except OSError as error:
             raise StorageError(
                 without_credentials(
@@ -70,28 +70,28 @@ def run_study(study: Study, run: Runner = run_on_ray, retry_failed: bool = False
             ) from error
 
 
-def _train(schedule: Schedule, tracker: Tracker, run: Runner) -> bool:
+def _train(planner: Planner, tracker: Tracker, run: Runner) -> bool:
     """Returns whether it was interrupted."""
-    study = schedule.study
-    if not (runs := schedule.plan().runs_left()):
+    study = planner.study
+    if not (runs := planner.plan().runs_left()):
         log.info(f"{study.name}: nothing is left to train or score.")
         return False
     log.info(f"{study.name}: {len(study.cells)} cell(s), up to {runs} run(s) to do.")
     try:
-        run(schedule, tracker)
+        run(planner, tracker)
     except KeyboardInterrupt:
         return True
     except BaseException:
         # So that MLflow shows no run as still running.
         with suppress(Exception):
-            tracker.finish(schedule.plan())
+            tracker.finish(planner.plan())
         raise
     return False
 
 
-def _conclude(schedule: Schedule, tracker: Tracker, interrupted: bool) -> Outcome:
-    plan, files = schedule.plan(), schedule.records.files
-    eviction.evict(plan, schedule.records, running=())
+def _conclude(planner: Planner, tracker: Tracker, interrupted: bool) -> Outcome:
+    plan, files = planner.plan(), planner.records.files
+    eviction.evict(plan, planner.records, running=())
     write_status(plan, (), files)
     results = build_results(plan, tracker.finish(plan))
     fronts = study_fronts(results, plan.study.objectives, plan.study.data.evaluation)

@@ -12,7 +12,7 @@ from typing import Self
 
 import psutil
 
-from orchestrator.ports import free_port
+from orchestrator.cluster.connect import free_port
 from testbed.processes import end_tree, wait_for_port
 
 ROOT = Path(__file__).parents[1]

@@ -1,4 +1,4 @@
-"""Writes RecordIO packs in BUPT's layout."""
+"""Writes RecordIO packs in BUPT's format."""
 
 import io
 import struct

@@ -9,7 +9,7 @@ import pandas as pd
 
 from analysis.measures.metrics import METRICS
 from analysis.results.columns import RAW, VALIDATION, results_table
-from analysis.results.study_summary import CellNotes, DatasetNotes, RunNotes, StudyNotes
+from analysis.results.study_summary import CellSummary, DatasetSummary, RunSummary, StudySummary
 from analysis.verdicts.analyse import analyse
 from analysis.verdicts.findings import Findings
 from testbed.simulation import Method, People
@@ -39,14 +39,14 @@ class SimulatedStudy:
         self.rows: list[dict[str, Any]] = []
         self.settings: list[dict[str, Any]] = []
         self._evidence: dict[str, dict[str, dict[str, str]]] = {}
-        self.runs: list[RunNotes] = []
+        self.runs: list[RunSummary] = []
         for cell, method in self.methods.items():
             for number in range(self.search_trials):
                 weight, k = self._random.random(), int(self._random.integers(2, 40))
                 tried = replace(
                     method,
                     impostor=[(1 - weight) * level for level in method.impostor],
-                    genuine=[level - 0.6 * weight for level in method.genuine],
+                    mated=[level - 0.6 * weight for level in method.mated],
                 )
                 values = dict(zip(_SEARCHED, (weight, k), strict=True))
                 self._add(cell, tried, "search", f"{cell}-{number}", 1000, values)
@@ -54,7 +54,7 @@ class SimulatedStudy:
                 self._add(cell, method, "final", cell, seed, {})
 
     def findings(self) -> Findings:
-        return analyse(self.notes(), self.results(), self.files.__getitem__)
+        return analyse(self.summary(), self.results(), self.files.__getitem__)
 
     def results(self) -> pd.DataFrame:
         results = results_table(self.rows, self.settings)
@@ -96,7 +96,7 @@ class SimulatedStudy:
             }
             curves["loss"] = [(5 + self._random.random()) / epoch for epoch in range(1, 6)]
             self.runs.append(
-                RunNotes(
+                RunSummary(
                     name=f"{cell} seed {seed}",
                     cell=cell,
                     trial=trial,
@@ -106,9 +106,9 @@ class SimulatedStudy:
                 )
             )
 
-    def notes(self) -> StudyNotes:
+    def summary(self) -> StudySummary:
         datasets = {
-            name: DatasetNotes(
+            name: DatasetSummary(
                 images=people.groups * people.identities * people.images,
                 identities=people.groups * people.identities,
                 groups=[chr(ord("A") + group) for group in range(people.groups)],
@@ -118,7 +118,7 @@ class SimulatedStudy:
             for name, people in self.datasets.items()
         }
         cells = {
-            name: CellNotes(
+            name: CellSummary(
                 baseline=self.baseline,
                 variant=None if self.factors else name,
                 factors=self.factors.get(name, {}),
@@ -130,7 +130,7 @@ class SimulatedStudy:
             )
             for name in self.methods
         }
-        return StudyNotes(
+        return StudySummary(
             name="simulated",
             synthetic=True,
             objectives=list(self.objectives),

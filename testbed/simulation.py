@@ -29,13 +29,13 @@ _COSINE_PER_DEVIATION = 0.08
 class Method:
     # Each group's mean impostor and mated score, in standard deviations.
     impostor: Sequence[float]
-    genuine: Sequence[float]
+    mated: Sequence[float]
     # How far a training seed moves each of those.
     seed_noise: float = 0.03
 
     def trained(self, random: np.random.Generator, *count: int) -> Array:
         """[..., kind, group]"""
-        levels = np.array([self.impostor, self.genuine], float)
+        levels = np.array([self.impostor, self.mated], float)
         return levels + self.seed_noise * random.standard_normal((*count, *levels.shape))
 
     def truth(self, fmr: float) -> dict[str, float]:
@@ -45,12 +45,12 @@ class Method:
 
 
 def true_measures(levels: Array, fmr: float) -> dict[str, Array]:
-    impostor, genuine = levels[..., 0, :], levels[..., 1, :]
+    impostor, mated = levels[..., 0, :], levels[..., 1, :]
     threshold = impostor.mean(axis=-1, keepdims=True) - ndtri(fmr)
     for _ in range(30):
         reached = ndtr(impostor - threshold).mean(axis=-1, keepdims=True)
         threshold = threshold + ndtri(reached) - ndtri(fmr)
-    fmrs, fnmrs = ndtr(impostor - threshold), ndtr(threshold - genuine)
+    fmrs, fnmrs = ndtr(impostor - threshold), ndtr(threshold - mated)
     found = {"tmr": 1 - fnmrs.mean(axis=-1), "fmr/A": fmrs[..., 0], "fnmr/A": fnmrs[..., 0]}
     return found | differentials(spreads(fmrs), spreads(fnmrs))
 

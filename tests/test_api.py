@@ -16,8 +16,8 @@ from search_spaces.study import load_study
 from tests.orchestrator.support import (
     SMALL,
     command,
-    new_schedule,
-    run_schedule,
+    new_planner,
+    run_planner,
     small_study,
     write_study,
 )
@@ -93,7 +93,7 @@ class Double(fairsweep.Meta):
 def test_a_plug_in_meta_learner_sees_its_meta_set_and_weights_samples(tmp_path):
     (tmp_path / "my_meta.py").write_text(MY_META)
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(SMALL))
-    plan, _ = run_schedule(load_study(tmp_path / "study.yaml", ["meta=my_meta:Double"]))
+    plan, _ = run_planner(load_study(tmp_path / "study.yaml", ["meta=my_meta:Double"]))
     curves = next(plan.trials()).state.epochs[0].curves
     assert curves["loss"] == pytest.approx(2 * curves["head_loss"])
     assert curves["held_out_loss"] > 0
@@ -125,9 +125,9 @@ class Misshapen(Computing):
 def test_a_plug_in_backbone_may_compute_as_it_is_built_and_a_broken_one_fails_alone(tmp_path):
     (tmp_path / "my_nets.py").write_text(MY_NETS)
     variants = {name: {"backbone": f"my_nets:{name}"} for name in ("Computing", "Misshapen")}
-    schedule = new_schedule(study := small_study(tmp_path, variants=variants))
+    schedule = new_planner(study := small_study(tmp_path, variants=variants))
     assert summarise(schedule.plan(), schedule.records)["hours_left"] > 0
-    good, bad = run_schedule(study)[0].trials()
+    good, bad = run_planner(study)[0].trials()
     assert good.status == "finished" and "shapes cannot be multiplied" in bad.failure.message
     model = Path(study.output, "trials", good.recipe.id, "model.pt")
     assert describe_model(model, plugins=tmp_path).backbone == "my_nets:Computing"

@@ -10,7 +10,7 @@ from orchestrator.cli import app
 from search_spaces.file.data_schema import ScoredSource
 from search_spaces.study import load_study
 from tests.support import ROOT
-from trainers.data.open import layouts
+from trainers.data.formats import FORMATS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -46,7 +46,9 @@ def with_drawn_faces(value):
     if isinstance(value, dict) and "path" in value:
         own = {key: value.pop(key) for key in list(value) if key not in ScoredSource.model_fields}
         ScoredSource.model_validate(value)
-        assert any(own.keys() <= layout.settings.model_fields.keys() for layout in layouts())
+        assert any(
+            own.keys() <= data_format.settings.model_fields.keys() for data_format in FORMATS
+        )
         return "synthetic"
     return {k: with_drawn_faces(v) for k, v in value.items()} if isinstance(value, dict) else value
 

@@ -112,7 +112,7 @@ class Training:
         def learn(images: Tensor, batch: Batch) -> Losses:
             return self.update(self.forward(number, images, batch, lr))
 
-        with worker.quick_products():
+        with worker.tf32_matmuls():
             return self.replay(learn, images, batch) if self.replay else learn(images, batch)
 
     def forward(self, number: int, images: Tensor, batch: Batch, lr: float) -> Step:

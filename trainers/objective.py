@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trainers.component import Batch
+from trainers.data.variations import UNLABELLED
 from trainers.heads.base import Head
 from trainers.pair_losses.base import PairLoss
 from trainers.weightings import Weighting
@@ -68,3 +70,9 @@ def _both(
     if first is None or second is None:
         return second if first is None else first
     return combine(first, second)
+
+
+def labelled_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean over the labelled samples, and 0 if there are none."""
+    total = functional.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="sum")
+    return total / (labels != UNLABELLED).sum().clamp(min=1)

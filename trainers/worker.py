@@ -82,7 +82,7 @@ class Worker:
         return f"{self.count} x {name}, {how}"
 
     @contextmanager
-    def quick_products(self) -> Iterator[None]:
+    def tf32_matmuls(self) -> Iterator[None]:
         """TF32 for a half-precision run's float32 products. Scores are never computed under it."""
         before = torch.get_float32_matmul_precision()
         if self.device.type == "cuda" and self.dtype != torch.float32:

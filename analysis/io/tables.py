@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from analysis.errors import InputError, suggest
-from analysis.io.text_table import FORMULA, NUMBER, Layout, find_layout, text_blocks
+from analysis.io.text_table import FORMULA, NUMBER, Dialect, find_dialect, text_blocks
 
 # Names and ids, which stay text even when they look like numbers (123e4567) or gaps (NA).
 TEXT_COLUMNS = frozenset(
@@ -115,25 +115,27 @@ def _read_parquet(path: Path, numeric: Collection[str]) -> pd.DataFrame:
 
 def _cells(content: bytes) -> pd.DataFrame:
     text = "".join(block for _, block in text_blocks(io.BytesIO(content)))
-    layout = find_layout(text)
-    if (cells := _regular_cells(text, layout)) is None:
-        cells = layout.cells(text)
-    named = zip(layout.columns, layout.header, strict=True)
+    dialect = find_dialect(text)
+    if (cells := _regular_cells(text, dialect)) is None:
+        cells = dialect.cells(text)
+    named = zip(dialect.columns, dialect.header, strict=True)
     return cells[[column for column, name in named if name or any(cells[column])]]
 
 
-def _regular_cells(text: str, layout: Layout) -> pd.DataFrame | None:
-    """What `layout.cells` gives, at Arrow's speed, if each line is a row of the header's width."""
+def _regular_cells(text: str, dialect: Dialect) -> pd.DataFrame | None:
+    """What `dialect.cells` gives, at Arrow's speed, if each line is a row of the header's width."""
     # Arrow does not take a quote after a space as one, and drops a byte order mark.
     if ' "' in text or "\ufeff" in text:
         return None
-    body = "".join(text.split("\n", layout.header_line)[layout.header_line :]).rstrip("\n").encode()
-    names, first = layout.columns, layout.header_line + 1
+    body = (
+        "".join(text.split("\n", dialect.header_line)[dialect.header_line :]).rstrip("\n").encode()
+    )
+    names, first = dialect.columns, dialect.header_line + 1
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(body),
             arrow_csv.ReadOptions(column_names=names, use_threads=False),
-            arrow_csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
+            arrow_csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid:
@@ -142,7 +144,7 @@ def _regular_cells(text: str, layout: Layout) -> pd.DataFrame | None:
         return None
     cells = pd.DataFrame({name: table[name].to_pandas().astype(str).str.strip() for name in names})
     cells.index += first
-    is_row = (cells != "").any(axis=1) & (cells != layout.header).any(axis=1)
+    is_row = (cells != "").any(axis=1) & (cells != dialect.header).any(axis=1)
     return cells if is_row.all() else cells[is_row]
 
 

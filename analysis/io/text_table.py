@@ -32,7 +32,7 @@ NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     delimiter: str
     header: list[str]
     # The rows start below this line.
@@ -62,7 +62,7 @@ class Layout:
 
 
 def text_blocks(file: io.BufferedIOBase) -> Iterator[tuple[range, str]]:
-    """Blocks of whole rows, with their line numbers. The first is small, and shows the layout."""
+    """Blocks of whole rows, with their line numbers. The first is small, and shows the dialect."""
     buffered = io.BufferedReader(file)
     start = buffered.peek()[:4096]
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -123,7 +123,7 @@ def is_number(cell: str) -> bool:
     return any(re.fullmatch(pattern, cell) for pattern in NUMBER.values())
 
 
-def find_layout(text: str, delimiter: str | None = None) -> Layout:
+def find_dialect(text: str, delimiter: str | None = None) -> Dialect:
     delimiter = delimiter or find_delimiter(text)
     line, header = first_full_row(text, delimiter)
     if sum(map(is_number, header)) > len(header) / 2:
@@ -131,7 +131,7 @@ def find_layout(text: str, delimiter: str | None = None) -> Layout:
             f"line {line} holds numbers ({', '.join(header[:4])}) where the header should "
             "be. Give every column a name in the first row."
         )
-    layout = Layout(delimiter, header, line)
-    if repeated := [name for name, count in Counter(layout.columns).items() if count > 1]:
+    dialect = Dialect(delimiter, header, line)
+    if repeated := [name for name, count in Counter(dialect.columns).items() if count > 1]:
         raise InputError(f"line {line} names '{repeated[0]}' twice. Rename one of them.")
-    return layout
+    return dialect

@@ -23,7 +23,7 @@ class Histograms:
     score_range: ScoreRange
     # Counts as [group, bin].
     impostor: NDArray[np.int64]
-    genuine: NDArray[np.int64]
+    mated: NDArray[np.int64]
 
     @property
     def edges(self) -> NDArray[np.float64]:
@@ -31,11 +31,11 @@ class Histograms:
 
     def errors(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """False matches and false non-matches as [group, edge], with the threshold at each edge."""
-        impostor, genuine = (
+        impostor, mated = (
             np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
-            for counts in (self.impostor, self.genuine)
+            for counts in (self.impostor, self.mated)
         )
-        return impostor[:, -1:] - impostor, genuine
+        return impostor[:, -1:] - impostor, mated
 
     def pooled_rates(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """FMR and FNMR at each edge."""

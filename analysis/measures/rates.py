@@ -79,9 +79,9 @@ def measure(scores: Scores, fmr: float | None, outcomes: Outcomes | None = None)
 
 
 def _at_threshold(scores: Scores, threshold: float, false_matches: NDArray[np.int64]) -> Measures:
-    misses = scores.per_group(scores.genuine, scores.genuine["score"] < threshold)
-    genuines = scores.histograms.genuine.sum(axis=1)
-    counts = np.stack([false_matches, scores.impostor_counts, misses, genuines], axis=1)
+    misses = scores.per_group(scores.mated, scores.mated["score"] < threshold)
+    mated_pairs = scores.histograms.mated.sum(axis=1)
+    counts = np.stack([false_matches, scores.impostor_counts, misses, mated_pairs], axis=1)
     pooled = _rates(*counts.sum(axis=0).tolist())
     groups = [_rates(*row) for row in counts.tolist()]
     # A group with no pairs of a kind has no rate, and stays out of that differential.
@@ -101,14 +101,16 @@ def _at_threshold(scores: Scores, threshold: float, false_matches: NDArray[np.in
     return measures
 
 
-def _rates(false_matches: int, impostors: int, false_non_matches: int, genuines: int) -> Measures:
+def _rates(
+    false_matches: int, impostors: int, false_non_matches: int, mated_pairs: int
+) -> Measures:
     return {
         "fmr": false_matches / impostors if impostors else None,
-        "fnmr": false_non_matches / genuines if genuines else None,
+        "fnmr": false_non_matches / mated_pairs if mated_pairs else None,
         "false_matches": false_matches,
         "impostors": impostors,
         "false_non_matches": false_non_matches,
-        "genuines": genuines,
+        "genuines": mated_pairs,
     }
 
 
@@ -121,7 +123,7 @@ def _other_operating_points(scores: Scores) -> Measures:
         if allowed > scores.tail_capacity:
             measures[column] = float(1 - fnmrs[np.argmax(fmrs <= fmr)])
         elif allowed:
-            missed = scores.genuine["score"] < threshold_at(scores, fmr)
+            missed = scores.mated["score"] < threshold_at(scores, fmr)
             measures[column] = float(1 - missed.mean())
     return measures
 

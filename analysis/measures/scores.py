@@ -22,7 +22,7 @@ Pairs = NDArray[np.void]
 # Some entries of a block. None stands for all of them.
 Mask = NDArray[np.bool_] | None
 _SAMPLE_PER_GROUP = 40_000
-_LEAST_TAIL = 30_000
+_MIN_TAIL = 30_000
 # So many scores stay in the processor's cache from one step to the next.
 _CACHED = 1 << 17
 _THREADS = min(8, os.cpu_count() or 1)
@@ -71,7 +71,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Scores:
-    genuine: Pairs
+    mated: Pairs
     # Every impostor pair above `tail_floor`, highest first. The floor is itself an impostor
     # score, or minus infinity when the tail holds them all.
     tail: Pairs
@@ -97,7 +97,7 @@ class Scores:
 
 def tail_capacity(false_matches: int) -> int:
     """Beyond the false matches, so that a resampled threshold still falls within the tail."""
-    return max(false_matches * 5 // 4, _LEAST_TAIL)
+    return max(false_matches * 5 // 4, _MIN_TAIL)
 
 
 def reduce_blocks(
@@ -108,7 +108,7 @@ def reduce_blocks(
     fixed_threshold: float | None = None,
 ) -> Scores:
     """Reduce blocks, keeping at most `tail_capacity` impostor pairs and never part of a tie."""
-    genuine, tail = _Pile(), _Tail(tail_capacity)
+    all_mated, tail = _Pile(), _Tail(tail_capacity)
     counts = np.zeros((2, len(groups), BINS), np.int64)
     above_fixed = np.zeros(len(groups), np.int64)
     samples = [_Sample(group) for group in range(len(groups))]
@@ -119,7 +119,7 @@ def reduce_blocks(
             # Counting takes longest, and would hold up products that use every core.
             each = pool.map if len(impostors) > _CACHED else map
             binned = each(count_bins, _parts(impostors), repeat(score_range))
-            genuine.add(mated)
+            all_mated.add(mated)
             samples[block.group].add(block, impostor, len(impostors))
             tail.add_block(block, impostor, impostors)
             if fixed_threshold is not None:
@@ -132,7 +132,7 @@ def reduce_blocks(
     highest = tail.finish()
     sample = np.concatenate([own.pairs for own in samples])
     return Scores(
-        genuine.finish(),
+        all_mated.finish(),
         highest.take(np.argsort(-highest["score"], kind="stable")),
         tail.floor,
         tail_capacity,

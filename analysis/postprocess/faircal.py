@@ -65,22 +65,24 @@ class FairCal(PostProcessor):
 
 def _calibrate(cohort: Cohort, cluster: Rows, clusters: int) -> tuple[Floats, Floats]:
     """Each cluster's curve, from the pairs with either end in it, and those pairs' weight."""
-    genuine, impostor = sample_pairs(cohort, _PAIR_LIMIT)
-    if not len(genuine.scores) or not len(impostor.scores):
+    mated, impostor = sample_pairs(cohort, _PAIR_LIMIT)
+    if not len(mated.scores) or not len(impostor.scores):
         return np.tile(_UNCALIBRATED, (clusters, 1)), np.ones(clusters)
-    features = np.stack(_features(np.concatenate([genuine.scores, impostor.scores])), axis=1)
-    left = cluster[np.concatenate([genuine.left, impostor.left])]
-    right = cluster[np.concatenate([genuine.right, impostor.right])]
-    mated = np.arange(len(features)) < len(genuine.scores)
+    features = np.stack(_features(np.concatenate([mated.scores, impostor.scores])), axis=1)
+    left = cluster[np.concatenate([mated.left, impostor.left])]
+    right = cluster[np.concatenate([mated.right, impostor.right])]
+    is_mated = np.arange(len(features)) < len(mated.scores)
     # Half of each group's weight is mated, as in RFW's pair list. Among all pairs a small group
     # has a larger share of mated ones, and calibration would reward it with higher scores.
-    group = cohort.labels.group[np.concatenate([genuine.left, impostor.left])]
-    weights = np.empty(len(mated))
+    group = cohort.labels.group[np.concatenate([mated.left, impostor.left])]
+    weights = np.empty(len(is_mated))
     for index in np.unique(group):
-        weights[group == index] = balanced_weights(mated[group == index])
-    pooled = _beta_curve(features, mated, weights, fallback=_UNCALIBRATED)
+        weights[group == index] = balanced_weights(is_mated[group == index])
+    pooled = _beta_curve(features, is_mated, weights, fallback=_UNCALIBRATED)
     members = [np.flatnonzero((left == index) | (right == index)) for index in range(clusters)]
-    curves = [_beta_curve(features[each], mated[each], weights[each], pooled) for each in members]
+    curves = [
+        _beta_curve(features[each], is_mated[each], weights[each], pooled) for each in members
+    ]
     totals = np.array([weights[each].sum() for each in members])
     return np.array(curves), (totals / totals.max()).clip(min=1e-6)
 
@@ -91,13 +93,15 @@ def _features(scores: Floats) -> tuple[Floats, Floats]:
 
 
 def _beta_curve(
-    features: Floats, mated: NDArray[np.bool_], weights: Floats, fallback: Floats
+    features: Floats, is_mated: NDArray[np.bool_], weights: Floats, fallback: Floats
 ) -> Floats:
     """Two slopes and an intercept. A feature with a negative slope is dropped, so that it rises."""
     used = np.ones(2, bool)
-    while used.any() and mated.any() and not mated.all():
+    while used.any() and is_mated.any() and not is_mated.all():
         slopes = np.zeros(2)
-        slopes[used], intercept = fit_logistic(features[:, used], mated, weights, INVERSE_PENALTY)
+        slopes[used], intercept = fit_logistic(
+            features[:, used], is_mated, weights, INVERSE_PENALTY
+        )
         if (slopes[used] > 0).all():
             return np.append(slopes, intercept)
         used &= slopes > 0

@@ -81,7 +81,7 @@ class ScoreNorm(PostProcessor):
             parts = rows_by_group(cohort.labels, scored.labels)
             # A set without groups gets the whole cohort, and compares across its groups.
             pairs = (sample_pairs(cohort.take(rows), across_groups=True) for rows in parts)
-            table = [statistic(genuine.scores, impostor.scores) for genuine, impostor in pairs]
+            table = [statistic(mated.scores, impostor.scores) for mated, impostor in pairs]
             return np.array(table)[scored.labels.group].T
 
         if self.method == "M3":
@@ -92,7 +92,7 @@ class ScoreNorm(PostProcessor):
             slope, intercept = per_image(_platt)
             return lambda scores, left, _: scores * slope[left] + intercept[left]
         mated_mean, mated_spread, mean, spread = per_image(
-            lambda genuine, impostor: (*_normal(genuine), *_normal(impostor))
+            lambda mated, impostor: (*_normal(mated), *_normal(impostor))
         )
 
         def pair_map(scores: Floats, left: Rows, right: Rows) -> Floats:
@@ -121,8 +121,8 @@ def _normal(scores: Floats) -> tuple[float, float]:
     return float(scores.mean()), max(float(scores.std(ddof=1)), _MIN_SPREAD)
 
 
-def _platt(genuine: Floats, impostor: Floats) -> tuple[float, float]:
-    scores = np.concatenate([genuine, impostor])
-    mated = np.arange(len(scores)) < len(genuine)
-    slopes, intercept = fit_logistic(scores[:, None], mated, balanced_weights(mated), 1.0)
+def _platt(mated: Floats, impostor: Floats) -> tuple[float, float]:
+    scores = np.concatenate([mated, impostor])
+    is_mated = np.arange(len(scores)) < len(mated)
+    slopes, intercept = fit_logistic(scores[:, None], is_mated, balanced_weights(is_mated), 1.0)
     return float(slopes[0]), intercept

@@ -21,13 +21,13 @@ class AllPairs(Protocol):
         return b"all_pairs"
 
     def pair_counts(self, labels: Labels) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        genuine, impostor = np.zeros((2, len(labels.group_names)), np.int64)
+        mated, impostor = np.zeros((2, len(labels.group_names)), np.int64)
         for group, members in comparable(labels):
             sizes = np.bincount(labels.identity[members])
-            mated = (sizes * (sizes - 1) // 2).sum()
-            genuine[group] += mated
-            impostor[group] += len(members) * (len(members) - 1) // 2 - mated
-        return genuine, impostor
+            own = (sizes * (sizes - 1) // 2).sum()
+            mated[group] += own
+            impostor[group] += len(members) * (len(members) - 1) // 2 - own
+        return mated, impostor
 
     def blocks(self, unit: Embeddings, labels: Labels, scorer: BlockScorer) -> Iterator[Block]:
         sides = []

@@ -47,7 +47,7 @@ class Protocol(ABC):
 
     @abstractmethod
     def pair_counts(self, labels: Labels) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Genuine and impostor pairs per group, from the images' labels."""
+        """Mated and impostor pairs per group, from the images' labels."""
 
     @abstractmethod
     def blocks(self, unit: Embeddings, labels: Labels, scorer: BlockScorer) -> Iterator[Block]:

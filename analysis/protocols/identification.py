@@ -46,12 +46,12 @@ class Identification(Protocol):
         return unit, labels
 
     def pair_counts(self, labels: Labels) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        genuine, impostor = np.zeros((2, len(labels.group_names)), np.int64)
+        mated, impostor = np.zeros((2, len(labels.group_names)), np.int64)
         for group, probes, distractors in self._searches(labels):
             sizes = np.bincount(labels.identity[probes])
-            genuine[group] += (sizes * (sizes - 1) // 2).sum()
+            mated[group] += (sizes * (sizes - 1) // 2).sum()
             impostor[group] += len(probes) * len(distractors)
-        return genuine, impostor
+        return mated, impostor
 
     def blocks(self, unit: Embeddings, labels: Labels, scorer: BlockScorer) -> Iterator[Block]:
         sides = []

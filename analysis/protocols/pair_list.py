@@ -51,8 +51,8 @@ class PairList(Protocol):
     def pair_counts(self, labels: Labels) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         left, right = labels.identity[self.pairs].T
         group, groups = labels.group[self.pairs[:, 0]], len(labels.group_names)
-        genuine = np.bincount(group[left == right], minlength=groups)
-        return genuine, np.bincount(group, minlength=groups) - genuine
+        mated = np.bincount(group[left == right], minlength=groups)
+        return mated, np.bincount(group, minlength=groups) - mated
 
     def blocks(self, unit: Embeddings, labels: Labels, scorer: BlockScorer) -> Iterator[Block]:
         for group in range(len(labels.group_names)):

@@ -55,12 +55,12 @@ class Templates(Protocol):
         labels = self._labels(labels)
         if self.pairs is None:
             return AllPairs().pair_counts(labels)
-        genuine, impostor = np.zeros((2, len(labels.group_names)), np.int64)
+        mated, impostor = np.zeros((2, len(labels.group_names)), np.int64)
         for group, left, right in self._parts(labels):
-            mated = np.count_nonzero(labels.identity[left] == labels.identity[right])
-            genuine[group] += mated
-            impostor[group] += len(left) - mated
-        return genuine, impostor
+            count = np.count_nonzero(labels.identity[left] == labels.identity[right])
+            mated[group] += count
+            impostor[group] += len(left) - count
+        return mated, impostor
 
     def blocks(self, unit: Embeddings, labels: Labels, scorer: BlockScorer) -> Iterator[Block]:
         if self.pairs is None:

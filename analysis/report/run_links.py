@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from analysis.results.study_summary import RunNotes
+from analysis.results.study_summary import RunSummary
 from analysis.verdicts.findings import Findings
 
 
@@ -17,7 +17,7 @@ def run_links(findings: Findings) -> dict[str, list[tuple[str, str]]]:
     return dict(links)
 
 
-def failures(findings: Findings) -> list[tuple[str, list[tuple[RunNotes, str | None]]]]:
+def failures(findings: Findings) -> list[tuple[str, list[tuple[RunSummary, str | None]]]]:
     """Each error, commonest first, with the runs that it ended and their addresses."""
     addresses = _addresses(findings)
     by_error = defaultdict(list)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 
-class DatasetNotes(BaseModel):
+class DatasetSummary(BaseModel):
     images: int
     # None where the source names nobody.
     identities: int | None
@@ -14,7 +14,7 @@ class DatasetNotes(BaseModel):
     impostors: int | None = None
 
 
-class CellNotes(BaseModel):
+class CellSummary(BaseModel):
     baseline: str | None
     variant: str | None
     # The ablated values, and the search's pick, by key.
@@ -28,7 +28,7 @@ class CellNotes(BaseModel):
     differences: dict[str, tuple[str, str]]
 
 
-class RunNotes(BaseModel):
+class RunSummary(BaseModel):
     """A final run, or any run that failed."""
 
     name: str
@@ -40,17 +40,17 @@ class RunNotes(BaseModel):
     curves: dict[str, list[float | None]]
 
 
-class StudyNotes(BaseModel):
+class StudySummary(BaseModel):
     name: str
     synthetic: bool
     objectives: list[str]
     seeds: list[int]
     runs_left: int
     # `train`, `meta` and `cohort`; then the scored sets, `validation` first.
-    training_data: dict[str, DatasetNotes]
-    datasets: dict[str, DatasetNotes]
-    cells: dict[str, CellNotes]
-    runs: list[RunNotes]
+    training_data: dict[str, DatasetSummary]
+    datasets: dict[str, DatasetSummary]
+    cells: dict[str, CellSummary]
+    runs: list[RunSummary]
     warnings: list[str]
     # To repeat the study. The text and the command hold no credentials.
     file_name: str

@@ -42,7 +42,7 @@ Ends = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Choice:
+class ColumnFlags:
     """What the user has named. The rest is detected."""
 
     score: str | None = None
@@ -69,7 +69,7 @@ class Columns:
         return list(filter(None, [self.label, *grouping, *(self.identity or ()), self.fold]))
 
 
-def choose_columns(sample: pd.DataFrame, choice: Choice) -> Columns:
+def choose_columns(sample: pd.DataFrame, choice: ColumnFlags) -> Columns:
     score = choice.score and find_column(sample, choice.score)
     headers = _Headers([name for name in sample if name != score])
     label = headers.single(choice.label, _LABEL, "--label")

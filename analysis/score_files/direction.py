@@ -16,13 +16,13 @@ _SAMPLE = 100_000
 
 def check_direction(
     scores: NDArray[np.float64],
-    mated: NDArray[np.bool_],
+    is_mated: NDArray[np.bool_],
     column: str,
     distance: bool,
     warnings: list[str],
 ) -> bool:
     """Whether the scores are distances: because the user says so, or both header and data do."""
-    mated_higher, error = _mated_higher(scores[mated], scores[~mated])
+    mated_higher, error = _mated_higher(scores[is_mated], scores[~is_mated])
     if not distance and column_key(column).endswith(("distance", "distances", "dist")):
         if mated_higher < 0.5:
             return True
@@ -45,13 +45,9 @@ def check_direction(
     return distance
 
 
-def _mated_higher(
-    genuine: NDArray[np.float64], impostor: NDArray[np.float64]
-) -> tuple[float, float]:
+def _mated_higher(mated: NDArray[np.float64], impostor: NDArray[np.float64]) -> tuple[float, float]:
     """The area under the ROC curve, and its standard error for a system at chance."""
-    genuine, impostor = (np.sort(s[:: 1 + len(s) // _SAMPLE]) for s in (genuine, impostor))
-    beaten = np.searchsorted(impostor, genuine, "left") + np.searchsorted(
-        impostor, genuine, "right"
-    )
-    m, n = len(genuine), len(impostor)
+    mated, impostor = (np.sort(s[:: 1 + len(s) // _SAMPLE]) for s in (mated, impostor))
+    beaten = np.searchsorted(impostor, mated, "left") + np.searchsorted(impostor, mated, "right")
+    m, n = len(mated), len(impostor)
     return float(beaten.mean() / (2 * n)), math.sqrt((m + n + 1) / (12 * m * n))

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from analysis.errors import InputError
 from analysis.score_files import values
-from analysis.score_files.column_roles import NONE, Choice, Columns, choose_columns
+from analysis.score_files.column_roles import NONE, ColumnFlags, Columns, choose_columns
 from analysis.score_files.direction import check_direction
-from analysis.score_files.tables_in_blocks import open_source
+from analysis.score_files.tables_in_blocks import open_table
 
 # Above this share of contradicted labels, the identity columns name images and not people.
-_MOST_CONTRADICTED = 0.5
+_MAX_CONTRADICTED = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class ScoredPairs:
     warnings: tuple[str, ...]
 
 
-def read_pairs(path: Path, choice: Choice, *, distance: bool = False) -> ScoredPairs:
+def read_pairs(path: Path, choice: ColumnFlags, *, distance: bool = False) -> ScoredPairs:
     """The pairs whose two ends are in one group."""
-    with open_source(path) as source:
+    with open_table(path) as source:
         columns = choose_columns(source.sample, choice)
         table = source.read(columns.score, columns.texts)
         warnings: list[str] = []
@@ -78,7 +78,7 @@ def _mated(
             f"'{columns.label}' contradicts {' and '.join(columns.identity)} in "
             f"{contradicted.sum():,} pair(s), first in {values.place(table, contradicted)}"
         )
-        if contradicted[mated].sum() > _MOST_CONTRADICTED * mated.sum():
+        if contradicted[mated].sum() > _MAX_CONTRADICTED * mated.sum():
             warnings.append(
                 f"{found}, so they are not taken for identities. If the labels are wrong, "
                 f"pass --label {NONE}."

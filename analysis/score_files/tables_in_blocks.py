@@ -36,7 +36,7 @@ _PARQUET_BATCH_ROWS = 1 << 18
 _Part = tuple[pd.Index, pa.Table]
 
 
-class Source(ABC):
+class ScoreTable(ABC):
     # The first rows of every column, as text.
     sample: pd.DataFrame
     # What messages call a row's place.
@@ -60,12 +60,12 @@ class Source(ABC):
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
+def open_table(path: Path) -> Iterator[ScoreTable]:
     """Whatever is wrong with the file while it is open is raised as an InputError that names it."""
     try:
         with path.open("rb") as file:
             if file.peek().startswith(b"PAR1"):
-                source: Source = _Parquet(path)
+                source: ScoreTable = _Parquet(path)
             else:
                 is_packed = path.suffix.lower() == ".gz"
                 source = _Text(gzip.GzipFile(fileobj=file) if is_packed else file)
@@ -78,14 +78,14 @@ def open_source(path: Path) -> Iterator[Source]:
         raise InputError(f"{path}: {error}") from error
 
 
-class _Text(Source):
+class _Text(ScoreTable):
     place = "line"
 
     def __init__(self, file: io.BufferedIOBase) -> None:
         self._blocks = text_table.text_blocks(file)
         _, first = next(self._blocks, (None, ""))
-        self._layout = _score_layout(first)
-        self.sample = self._layout.cells(first)
+        self._dialect = _score_dialect(first)
+        self.sample = self._dialect.cells(first)
 
     def _parts(self, number: str, texts: list[str]) -> Iterator[_Part]:
         mark = decimal_mark(self.sample, number)
@@ -95,11 +95,11 @@ class _Text(Source):
             if table is not None and len(table) == len(lines):
                 yield pd.Index(lines), table
             else:
-                yield _from_cells(self._layout.cells(block, lines.start - 1), number, mark, texts)
+                yield _from_cells(self._dialect.cells(block, lines.start - 1), number, mark, texts)
 
     def _parse_plain(self, block: str, number: str, mark: str, texts: list[str]) -> pa.Table | None:
         """None unless every line is a full row with a number, which no blank or header row is."""
-        delimiter, columns = self._layout.delimiter, self._layout.columns
+        delimiter, columns = self._dialect.delimiter, self._dialect.columns
         # pyarrow sees no quotes that follow a space.
         if '"' in block and ' "' in block:
             return None
@@ -125,7 +125,7 @@ class _Text(Source):
         return None if table[number].null_count else table
 
 
-class _Parquet(Source):
+class _Parquet(ScoreTable):
     place = "row"
 
     def __init__(self, path: Path) -> None:
@@ -149,17 +149,17 @@ class _Parquet(Source):
             start += len(batch)
 
 
-def _score_layout(text: str) -> text_table.Layout:
+def _score_dialect(text: str) -> text_table.Dialect:
     """Unlike other tables, score files are often separated by spaces."""
     delimiter = text_table.find_delimiter(text)
     if text_table.share_split(text, delimiter) >= 0.5:
-        return text_table.find_layout(text, delimiter)
+        return text_table.find_dialect(text, delimiter)
     # Blanked, so that the lines keep their numbers.
     text = "\n".join("" if line.startswith("#") else line for line in text.split("\n"))
     line, row = text_table.first_full_row(text, " ")
     if len(row) in _BOB_HEADERS and (text_table.is_number(row[-1]) or row[-1].lower() == "nan"):
-        return text_table.Layout(" ", _BOB_HEADERS[len(row)], line - 1)
-    return text_table.find_layout(text, " ")
+        return text_table.Dialect(" ", _BOB_HEADERS[len(row)], line - 1)
+    return text_table.find_dialect(text, " ")
 
 
 def _from_cells(rows: pd.DataFrame, number: str, mark: str, texts: list[str]) -> _Part:

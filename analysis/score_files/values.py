@@ -13,7 +13,7 @@ from analysis.score_files.column_roles import Ends
 
 # The codes of pairs that belong to no group.
 ACROSS, BLANK = -1, -2
-_MOST_GROUPS = 200
+_MAX_GROUPS = 200
 _MATED = re.compile(r"\+?1([.,]0+)?|t|true|y|yes|genuine|mated|same|match|target|positive")
 _NON_MATED = re.compile(
     r"(0|-1)([.,]0+)?|f|false|n|no|impost[eo]r|diff(erent)?|mismatch|negative"
@@ -75,10 +75,10 @@ def groups(
     group, names = np.zeros(len(table), np.int32), [""]
     for ends in crossed:
         coded, classes = _shared_codes(table, ends, ignore_case=True)
-        if len(classes) > _MOST_GROUPS:
+        if len(classes) > _MAX_GROUPS:
             raise InputError(
                 f"column '{ends[0]}' has {len(classes):,} values ({name_some(classes, 3)}), "
-                f"too many for groups. Bin them into at most {_MOST_GROUPS}."
+                f"too many for groups. Bin them into at most {_MAX_GROUPS}."
             )
         group = np.where(group < 0, group, group * len(classes) + coded[0])
         group[coded[0] != coded[-1]] = ACROSS

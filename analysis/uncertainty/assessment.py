@@ -76,7 +76,7 @@ class Assessment:
             buffer,
             notes=np.frombuffer(json.dumps(notes).encode(), np.uint8),
             deviations=np.array(list(self.deviations.values()), np.float32),
-            histograms=np.stack([self.histograms.impostor, self.histograms.genuine]),
+            histograms=np.stack([self.histograms.impostor, self.histograms.mated]),
         )
         return buffer.getvalue()
 

@@ -98,9 +98,9 @@ def _independent_pairs(column: str, measures: Measures, scores: Scores, drawn: R
         return pairs / max(
             [1, *(e for c, e in drawn.design_effects.items() if c.startswith("fmr"))]
         )
-    people = scores.genuine["left"]
+    people = scores.mated["left"]
     if group:
-        people = people[scores.genuine["group"] == scores.groups.index(group)]
+        people = people[scores.mated["group"] == scores.groups.index(group)]
     return max(1, len(np.unique(people)))
 
 

@@ -20,7 +20,7 @@ from analysis.measures.scores import Pairs, Scores
 
 DRAWS = 500
 # Beyond this many, identities share a fate in each draw, which leaves the variance as it is.
-_MOST_UNITS = 2**14
+_MAX_UNITS = 2**14
 _LEVELS_PER_DECADE = 14
 _PAIRS_AT_ONCE, _UNITS_AT_ONCE = 1_000_000, 4096
 
@@ -99,9 +99,9 @@ class _Curves:
         weights = (unlisted / in_sample)[scores.sample["group"]]
         self._levels = _levels(scores, weights, threshold)
         self._false_matches = self._accepted(scores.tail) + self._accepted(scores.sample, weights)
-        matches = self._accepted(scores.genuine)
-        self._impostors, self._genuines = self._false_matches[:, :, -1], matches[:, :, -1]
-        self._misses = self._genuines[:, :, None] - matches
+        matches = self._accepted(scores.mated)
+        self._impostors, self._mated_pairs = self._false_matches[:, :, -1], matches[:, :, -1]
+        self._misses = self._mated_pairs[:, :, None] - matches
         self._pooled_fmr = self._false_matches.sum(axis=3) / self._impostors.sum(axis=2)[..., None]
 
     def rates_at(self, threshold: float) -> dict[str, Array]:
@@ -112,7 +112,7 @@ class _Curves:
         return self._rates_where_zero(self._pooled_fmr - fmr)
 
     def equal_error_rates(self) -> Array:
-        fnmr = self._misses.sum(axis=3) / self._genuines.sum(axis=2)[..., None]
+        fnmr = self._misses.sum(axis=3) / self._mated_pairs.sum(axis=2)[..., None]
         return self._rates_where_zero(self._pooled_fmr - fnmr)["fnmr"]
 
     def _rates_where_zero(self, rising: Array) -> dict[str, Array]:
@@ -133,7 +133,7 @@ class _Curves:
         rates = {}
         for kind, errors, pairs in (
             ("fmr", false_matches, self._impostors),
-            ("fnmr", misses, self._genuines),
+            ("fnmr", misses, self._mated_pairs),
         ):
             rates[kind] = errors.sum(axis=2) / pairs.sum(axis=2)
             for index, group in enumerate(self._groups):
@@ -180,7 +180,7 @@ def _success_rates(name: str, attempts: Pairs, groups: tuple[str, ...]) -> dict[
 @cache
 def _sides() -> NDArray[np.int8]:
     """[identity, draw]: 1 in the first half, and -1 in the second."""
-    return np.random.default_rng(0).integers(0, 2, (_MOST_UNITS, DRAWS), np.int8) * 2 - 1
+    return np.random.default_rng(0).integers(0, 2, (_MAX_UNITS, DRAWS), np.int8) * 2 - 1
 
 
 def _half_totals(pairs: Pairs, weights: Array, cells: NDArray[np.integer], count: int) -> Array:
@@ -188,7 +188,7 @@ def _half_totals(pairs: Pairs, weights: Array, cells: NDArray[np.integer], count
 
     With sides a and b, a half counts a mated pair 1 ± a times, and another (1 ± a)(1 ± b) times.
     """
-    left, right = (pairs[end] % _MOST_UNITS for end in ("left", "right"))
+    left, right = (pairs[end] % _MAX_UNITS for end in ("left", "right"))
     two = pairs["left"] != pairs["right"]
 
     def summed(units: NDArray[np.integer], weights: Array, cells: NDArray[np.integer]) -> Array:
@@ -198,13 +198,13 @@ def _half_totals(pairs: Pairs, weights: Array, cells: NDArray[np.integer], count
         total = np.zeros((count, DRAWS))
         for start in range(0, len(distinct), _UNITS_AT_ONCE):
             part = slice(start, start + _UNITS_AT_ONCE)
-            second, first = np.divmod(distinct[part], _MOST_UNITS)
+            second, first = np.divmod(distinct[part], _MAX_UNITS)
             sides = _sides()[first] * _sides()[second - 1] if second.any() else _sides()[first]
             total += matrix[:, part] @ sides.astype(np.float64)
         return total.T
 
     odd = summed(left, weights, cells) + summed(right[two], weights[two], cells[two])
-    joint = np.minimum(left, right) + (np.maximum(left, right) + 1) * _MOST_UNITS
+    joint = np.minimum(left, right) + (np.maximum(left, right) + 1) * _MAX_UNITS
     even = np.bincount(cells, weights, count) + summed(joint[two], weights[two], cells[two])
     # Rounding leaves dust where a half has no pairs.
     return np.stack([even + odd, even - odd]).round(6)

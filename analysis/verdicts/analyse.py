@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.fronts.front import Front, study_fronts
 from analysis.results.columns import RAW, row_label
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 from analysis.verdicts.comparisons import NoiseCurves, comparisons_table
 from analysis.verdicts.conclusion import conclusion
 from analysis.verdicts.effects import effects_table
@@ -19,7 +19,7 @@ from analysis.verdicts.noise_curve import noise_curve
 from analysis.verdicts.seed_means import estimates_table, pooled_histograms
 
 
-def analyse(study: StudyNotes, results: pd.DataFrame, read: Callable[[str], bytes]) -> Findings:
+def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], bytes]) -> Findings:
     """`read` gives the files that `study.evidence` names."""
     evidence = Evidence(study, read)
     finals = final_runs(study, results, evidence)
@@ -85,7 +85,7 @@ def _completed(
     return replace(front, points=points, noise=joined, hypervolume=hypervolume(front))
 
 
-def _warnings(study: StudyNotes, finals: Finals, evidence: Evidence) -> Iterator[str]:
+def _warnings(study: StudySummary, finals: Finals, evidence: Evidence) -> Iterator[str]:
     yield from study.warnings
     for name in study.datasets:
         # The best model has the fewest errors, and so the most to be warned of.

@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.errors import name_some
 from analysis.measures.metrics import METRICS, group_column
 from analysis.results.columns import RAW, VALIDATION
-from analysis.results.study_summary import CellNotes, StudyNotes
+from analysis.results.study_summary import CellSummary, StudySummary
 from analysis.verdicts.final_runs import FinalRuns, Finals, shared_seeds
 from analysis.verdicts.paired_test import paired_difference
 
@@ -36,7 +36,7 @@ NoiseCurves = Mapping[tuple[str, str], pd.DataFrame]
 
 
 def comparisons_table(
-    study: StudyNotes, finals: Finals, noise: NoiseCurves, below_floor: BelowFloor = ()
+    study: StudySummary, finals: Finals, noise: NoiseCurves, below_floor: BelowFloor = ()
 ) -> pd.DataFrame:
     """All the test sets' verdicts are corrected together, and validation's apart."""
     wanted = []
@@ -74,7 +74,7 @@ def _has(runs: FinalRuns, metric: str) -> bool:
 
 
 def _peers(
-    runs: FinalRuns, baseline: FinalRuns, finals: Finals, study: StudyNotes
+    runs: FinalRuns, baseline: FinalRuns, finals: Finals, study: StudySummary
 ) -> list[FinalRuns]:
     """These two, and the other distinct methods with that baseline, scored as `runs` is."""
     if runs.config == baseline.config:
@@ -123,7 +123,9 @@ def _thin_evidence(row: Mapping[str, Any], planned: int) -> Iterator[str]:
         yield f"{METRICS[row['metric']].short} is undefined in some run or in most draws."
 
 
-def unequal_effort(cell: CellNotes, baseline: CellNotes, other: str = "baseline") -> Iterator[str]:
+def unequal_effort(
+    cell: CellSummary, baseline: CellSummary, other: str = "baseline"
+) -> Iterator[str]:
     """`other` is what the sentences call `baseline`."""
     if cell.search_trials != baseline.search_trials:
         yield (

@@ -8,14 +8,14 @@ from analysis.errors import name_some
 from analysis.fronts.front import SYNTHETIC_NOTE, Front
 from analysis.measures.metrics import METRICS, Metric
 from analysis.results.columns import VALIDATION
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 from analysis.verdicts.comparisons import BELOW_FLOOR
 from analysis.verdicts.paired_test import BETTER, UNDECIDED, UNTESTED, WORSE
 
-_MOST_VERDICTS = 5
+_MAX_VERDICTS = 5
 
 
-def conclusion(study: StudyNotes, comparisons: pd.DataFrame, front: Front) -> list[str]:
+def conclusion(study: StudySummary, comparisons: pd.DataFrame, front: Front) -> list[str]:
     sentences = [SYNTHETIC_NOTE] if study.synthetic else []
     if study.runs_left:
         sentences.append(f"The study is unfinished, with up to {study.runs_left} run(s) left.")
@@ -40,7 +40,7 @@ def conclusion(study: StudyNotes, comparisons: pd.DataFrame, front: Front) -> li
     return [*dict.fromkeys(sentences), _front_sentence(front)]
 
 
-def _why_no_verdict(study: StudyNotes) -> str:
+def _why_no_verdict(study: StudySummary) -> str:
     if len(study.cells) == 1:
         return "The study has one cell, so nothing is compared."
     if not any(cell.baseline for cell in study.cells.values()):
@@ -65,12 +65,12 @@ def _verdicts(comparisons: pd.DataFrame, cells: Container[str]) -> Iterator[str]
     decided = [rows for rows in groups if (rows["verdict"] != UNDECIDED).any()]
     decided.sort(key=lambda rows: _rank(rows, cells))
     said = None
-    for rows in decided[:_MOST_VERDICTS]:
+    for rows in decided[:_MAX_VERDICTS]:
         setting = f"On {rows['dataset'].iloc[0]}, against {rows['baseline'].iloc[0]}, "
         yield setting * (setting != said) + _verdict_sentence(rows)
         said = setting
-    if len(decided) > _MOST_VERDICTS:
-        yield f"The comparison table has {len(decided) - _MOST_VERDICTS} more such result(s)."
+    if len(decided) > _MAX_VERDICTS:
+        yield f"The comparison table has {len(decided) - _MAX_VERDICTS} more such result(s)."
     if len(decided) < len(groups):
         baselines = _either(comparisons["baseline"])
         sets = _either(comparisons["dataset"])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from analysis.measures.metrics import METRICS
 from analysis.results.columns import RAW, VALIDATION
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 from analysis.verdicts.comparisons import BelowFloor, unequal_effort
 from analysis.verdicts.final_runs import FinalRuns, Finals, shared_seeds
 from analysis.verdicts.paired_test import paired_difference
@@ -26,7 +26,7 @@ _Row = dict[str, Any]
 
 
 def effects_table(
-    study: StudyNotes, finals: Finals, comparisons: pd.DataFrame, below_floor: BelowFloor
+    study: StudySummary, finals: Finals, comparisons: pd.DataFrame, below_floor: BelowFloor
 ) -> pd.DataFrame:
     """The test sets' effects are corrected together, and validation's apart.
 
@@ -55,7 +55,7 @@ def effects_table(
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _of(study: StudyNotes, finals: Finals) -> Iterator[tuple[_Row, _Pairs]]:
+def _of(study: StudySummary, finals: Finals) -> Iterator[tuple[_Row, _Pairs]]:
     """Every effect that these runs can measure."""
     for dataset in dict.fromkeys(dataset for dataset, _, _ in finals):
         for names, cells in _contrasts(study):
@@ -96,7 +96,7 @@ def _mean_effect(pairs: _Pairs, name: str, count: int, below_floor: BelowFloor) 
     return asdict(found) | {"flags": [_BELOW_FLOOR] * is_hollow}
 
 
-def _inequalities(study: StudyNotes, pairs: _Pairs) -> Iterator[str]:
+def _inequalities(study: StudySummary, pairs: _Pairs) -> Iterator[str]:
     """What a comparison of any one of these pairs would be flagged for."""
     for pair in pairs:
         ours, theirs = (study.cells[runs.cell] for runs in pair)
@@ -111,7 +111,7 @@ def _inequalities(study: StudyNotes, pairs: _Pairs) -> Iterator[str]:
             yield "One side needs group labels at test time."
 
 
-def _contrasts(study: StudyNotes) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]:
+def _contrasts(study: StudySummary) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]:
     """Each level of a factor against its first, and the pairs of cells that differ only so."""
     if not any(cell.factors for cell in study.cells.values()):
         return

@@ -10,14 +10,14 @@ import pandas as pd
 
 from analysis.measures.fairness import Array
 from analysis.results.columns import VALIDATION, row_label
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 from analysis.uncertainty.assessment import Assessment
 
 
 class Evidence:
     """Reads assessments, and remembers the files that it could not."""
 
-    def __init__(self, study: StudyNotes, read: Callable[[str], bytes]) -> None:
+    def __init__(self, study: StudySummary, read: Callable[[str], bytes]) -> None:
         self._files, self._read = study.evidence, read
         self.unreadable: set[str] = set()
 
@@ -61,7 +61,7 @@ class FinalRuns:
 Finals = dict[tuple[str, str, str], FinalRuns]
 
 
-def final_runs(study: StudyNotes, results: pd.DataFrame, evidence: Evidence) -> Finals:
+def final_runs(study: StudySummary, results: pd.DataFrame, evidence: Evidence) -> Finals:
     """Test sets come first, because validation chose the configurations."""
     rows = results[(results["role"] != "search") & (results["status"] == "finished")]
     order = sorted(study.datasets, key=lambda name: name == VALIDATION)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.fronts.front import Front
 from analysis.measures.histograms import Histograms
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Findings:
     Every table has its columns even when it has no rows. What is undefined is NaN.
     """
 
-    study: StudyNotes
+    study: StudySummary
     results: pd.DataFrame
     # A few plain sentences, and then what limits them.
     conclusion: Sequence[str]

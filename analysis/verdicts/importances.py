@@ -5,14 +5,14 @@ import pandas as pd
 
 from analysis.measures.fairness import Array
 from analysis.results.columns import RAW, VALIDATION
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 
-LEAST_TRIALS, LEAST_TRIALS_PER_SETTING = 20, 5
+MIN_TRIALS, MIN_TRIALS_PER_SETTING = 20, 5
 _COLUMNS = ("cell", "metric", "setting", "importance", "trials", "explained")
 _FOLDS, _TREES, _SHUFFLES = 5, 40, 5
 
 
-def importances_table(study: StudyNotes, results: pd.DataFrame) -> pd.DataFrame:
+def importances_table(study: StudySummary, results: pd.DataFrame) -> pd.DataFrame:
     searched = results[
         (results["role"] == "search")
         & (results["status"] == "finished")
@@ -25,7 +25,7 @@ def importances_table(study: StudyNotes, results: pd.DataFrame) -> pd.DataFrame:
             trials = all_trials.dropna(subset=metric)
             keys = [key for key in study.cells[cell].searched if key in trials]
             keys = [key for key in keys if trials[key].nunique(dropna=False) > 1]
-            enough = max(LEAST_TRIALS, LEAST_TRIALS_PER_SETTING * len(keys))
+            enough = max(MIN_TRIALS, MIN_TRIALS_PER_SETTING * len(keys))
             if keys and len(trials) >= enough and trials[metric].nunique() > 1:
                 # Trees need only the order. A key that a trial lacks sorts below every value.
                 features = np.column_stack(

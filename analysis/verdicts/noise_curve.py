@@ -35,7 +35,7 @@ def measures_with_noise(assessment: Assessment, strength: float) -> dict[str, fl
     threshold = noisy.threshold_for(assessment.fmr or 0)
     random = np.random.default_rng(0)
     fmr = noisy.drawn_rates(noisy.impostor, noisy.accepted(threshold), random)
-    fnmr = noisy.drawn_rates(noisy.genuine, 1 - noisy.accepted(threshold), random)
+    fnmr = noisy.drawn_rates(noisy.mated, 1 - noisy.accepted(threshold), random)
     found = {"tmr": noisy.tmr(threshold)}
     for name, values in differentials(spreads(fmr), spreads(fnmr)).items():
         defined = values[np.isfinite(values)]
@@ -47,8 +47,8 @@ def measures_with_noise(assessment: Assessment, strength: float) -> dict[str, fl
 
 class _Noisy:
     def __init__(self, histograms: Histograms, strength: float) -> None:
-        used = (histograms.impostor + histograms.genuine).any(axis=0)
-        self.impostor, self.genuine = histograms.impostor[:, used], histograms.genuine[:, used]
+        used = (histograms.impostor + histograms.mated).any(axis=0)
+        self.impostor, self.mated = histograms.impostor[:, used], histograms.mated[:, used]
         self._scores = ((histograms.edges[1:] + histograms.edges[:-1]) / 2)[used]
         self._shares = self.impostor.sum(axis=0) / self.impostor.sum()
         variance = self._shares @ (self._scores - self._shares @ self._scores) ** 2
@@ -59,7 +59,7 @@ class _Noisy:
         return ndtr((self._scores - threshold) / self._deviation)
 
     def tmr(self, threshold: float) -> float:
-        return float(self.genuine.sum(axis=0) @ self.accepted(threshold) / self.genuine.sum())
+        return float(self.mated.sum(axis=0) @ self.accepted(threshold) / self.mated.sum())
 
     def threshold_for(self, fmr: float) -> float:
         low, high = self._scores[[0, -1]] + np.array([-8, 8]) * self._deviation

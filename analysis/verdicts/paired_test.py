@@ -13,7 +13,7 @@ BETTER, WORSE, UNDECIDED = "better", "worse", "not distinguishable"
 UNTESTED = "no verdict"
 _FALSE_VERDICTS = 0.05
 _POWER = 0.8
-_LEAST_DRAWS = 100
+_MIN_DRAWS = 100
 # Beyond this many times the usual variance, a method has a run that went wrong.
 _UNSTEADY = 30
 
@@ -41,7 +41,7 @@ def paired_difference(
     # Rounded, or equal means would differ by dust such as 3e-17.
     mean = round(float(by_seed.mean()), 14) if seeds else np.nan
     replicates = replicates[:, np.isfinite(replicates).all(axis=0)]
-    if np.isnan(mean) or replicates.shape[1] < _LEAST_DRAWS:
+    if np.isnan(mean) or replicates.shape[1] < _MIN_DRAWS:
         return Difference(mean, np.nan, np.nan, np.nan, UNTESTED)
     level = 1 - _FALSE_VERDICTS / (2 * comparisons)
     of_these_models = float(replicates.mean(axis=0).var())

@@ -40,11 +40,11 @@ def pooled_histograms(runs: FinalRuns) -> tuple[Histograms, float]:
     each = [assessment.histograms for assessment in runs.by_seed.values()]
     # A post-processor's range depends on the model.
     span = min(h.score_range[0] for h in each), max(h.score_range[1] for h in each)
-    impostor, genuine = np.zeros((2, *each[0].impostor.shape), np.int64)
+    impostor, mated = np.zeros((2, *each[0].impostor.shape), np.int64)
     for histograms in each:
         centres = (histograms.edges[1:] + histograms.edges[:-1]) / 2
         bins = ((centres - span[0]) * BINS / (span[1] - span[0])).astype(np.intp)
         np.add.at(impostor.T, bins, histograms.impostor.T)
-        np.add.at(genuine.T, bins, histograms.genuine.T)
-    pooled = replace(each[0], score_range=span, impostor=impostor, genuine=genuine)
+        np.add.at(mated.T, bins, histograms.mated.T)
+    pooled = replace(each[0], score_range=span, impostor=impostor, mated=mated)
     return pooled, float(runs.values("threshold").mean())

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from analysis.results.columns import VALIDATION
 from benchmarks.search.record import CURVES, POOL
-from orchestrator.planning.planner import Schedule
+from orchestrator.planning.planner import Planner
 from orchestrator.planning.search import propose
 from orchestrator.store.files import Files
 from orchestrator.store.records import Proposal, Records
@@ -85,9 +85,9 @@ def replay(search: dict[str, Any], seed: int) -> NDArray[np.float64]:
     with tempfile.TemporaryDirectory() as scratch:
         study = study_of(study_keys | {"output": scratch})
         records = Records(Files(study.output))
-        schedule, validation = Schedule(study, records), study.data.evaluation[VALIDATION].id
+        planner, validation = Planner(study, records), study.data.evaluation[VALIDATION].id
         while len(shares) <= budget:
-            plan = schedule.plan()
+            plan = planner.plan()
             if not (ready := plan.ready()):
                 entry = plan.cells[study.name]
                 recipe = entry.cell.recipe(values := propose(plan, entry), study.search.seed)

@@ -13,7 +13,8 @@ from torch import distributed
 
 from orchestrator.cluster.capacity import Request
 from orchestrator.cluster.worker_setup import lost_worker, make_worker
-from orchestrator.jobs.run import Job, Workspace, as_failure, run_job
+from orchestrator.jobs.job import Job, Workspace
+from orchestrator.jobs.run import as_failure, run_job
 from orchestrator.store.trial_folder import Failure
 
 

@@ -20,7 +20,8 @@ from orchestrator.cluster.capacity import Request, live_nodes, make_request, pos
 from orchestrator.cluster.connect import connect, environment, is_private
 from orchestrator.cluster.preflight import check_nodes
 from orchestrator.cluster.worker_setup import lost_worker, make_worker
-from orchestrator.jobs.run import Job, Workspace, as_failure, run_job
+from orchestrator.jobs.job import Job, Workspace
+from orchestrator.jobs.run import as_failure, run_job
 from orchestrator.store.trial_folder import Failure
 from search_spaces.study import Study
 
@@ -40,7 +41,7 @@ _SECONDS_BETWEEN_COUNTS = 2
 log = logging.getLogger("fairsweep")
 
 
-class Dispatcher(Protocol):
+class JobSource(Protocol):
     def next_job(self) -> Job | None:
         """A job to start now, or None if there is none until a running one ends."""
 
@@ -50,7 +51,7 @@ class Dispatcher(Protocol):
         """Called several times a second."""
 
 
-def run_jobs(dispatcher: Dispatcher, workspace: Workspace, study: Study) -> None:
+def run_jobs(dispatcher: JobSource, workspace: Workspace, study: Study) -> None:
     """Run until the dispatcher has no job and none is running."""
     private, resources = is_private(), study.resources
     may_use_train = (
@@ -112,7 +113,7 @@ def _trial(config: dict[str, Any], workspace: Workspace, request: Request) -> di
 
 
 class _Bridge:
-    def __init__(self, dispatcher: Dispatcher, request: Request) -> None:
+    def __init__(self, dispatcher: JobSource, request: Request) -> None:
         self.dispatcher, self._request = dispatcher, request
         self.jobs: dict[str, Job] = {}
         self._slots, self._had_room, self._recount_at = 0, True, 0.0

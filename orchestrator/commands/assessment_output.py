@@ -23,7 +23,7 @@ _OLDER = ("accuracy_std", "ser")
 _RATES = ("fmr", "fnmr")
 _UNDEFINED = "undefined"
 
-Format = Callable[[float], str]
+Formatter = Callable[[float], str]
 
 
 def checked_fmr(fmr: float | None) -> float:
@@ -144,7 +144,7 @@ def _errors(measures: Measures, rate: str) -> str:
     return f"{measures[errors]:,} of {measures[pairs]:,}"
 
 
-def _estimate(found: Assessment, column: str, shown: Format | None = None) -> list[str]:
+def _estimate(found: Assessment, column: str, shown: Formatter | None = None) -> list[str]:
     """A value and its interval. False match rates are small, and read best as powers of ten."""
     shown = shown or (_scientific if column.startswith("fmr") else _percent)
     if (value := found.measures.get(column)) is None:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from analysis.errors import InputError
 from analysis.score_files.assess import assess_pairs
-from analysis.score_files.column_roles import Choice, Ends
+from analysis.score_files.column_roles import ColumnFlags, Ends
 from analysis.score_files.read import ScoredPairs, read_pairs
 from orchestrator.commands.assessment_output import checked_fmr, print_assessment, print_json
 
 
 def run(
     path: Path,
-    choice: Choice,
+    choice: ColumnFlags,
     *,
     distance: bool = False,
     fmr: float | None = None,

@@ -18,7 +18,7 @@ from trainers.embed import DivergedError, block_scorer, embed, unrouted
 from trainers.saved.models import BATCH_SIZE, SavedModel, describe_model, load_backbone
 from trainers.worker import Worker
 
-_MOST_LOADERS = 8
+_MAX_LOADERS = 8
 
 
 def run(
@@ -35,10 +35,10 @@ def run(
     fmr = checked_fmr(fmr)
     model = describe_model(model_path.expanduser(), image_size=image_size, plugins=plugins)
     images, protocol = open_set(data.expanduser(), options)
-    genuines, impostors = (int(counts.sum()) for counts in protocol.pair_counts(images.labels))
-    if not genuines or not impostors:
+    mated_pairs, impostors = (int(counts.sum()) for counts in protocol.pair_counts(images.labels))
+    if not mated_pairs or not impostors:
         raise InputError(
-            f"{data} has {genuines:,} mated and {impostors:,} non-mated pairs. Both are needed."
+            f"{data} has {mated_pairs:,} mated and {impostors:,} non-mated pairs. Both are needed."
         )
 
     worker = _worker()
@@ -73,7 +73,7 @@ def _worker() -> Worker:
     if not torch.cuda.is_available():
         return Worker()
     # In float32, so that the figures do not depend on which half precision a GPU has.
-    loaders = min(_MOST_LOADERS, os.cpu_count() or 1)
+    loaders = min(_MAX_LOADERS, os.cpu_count() or 1)
     return Worker(torch.device("cuda"), loaders=loaders, precision="fp32", compile=False)
 
 

@@ -29,7 +29,7 @@ Plugins = Annotated[
 ]
 
 DataFormat = Annotated[
-    str | None, Option(metavar="NAME", help="The data's layout, if it is not detected.")
+    str | None, Option(metavar="NAME", help="The data's format, if it is not detected.")
 ]
 Protocol = Annotated[
     Literal["pairs", "all_pairs"] | None,

@@ -14,7 +14,7 @@ from analysis.protocols.base import Protocol
 from orchestrator.console import console, print_table
 from trainers.data.image_set import ImageSet
 from trainers.data.images.encoded import EncodedImages
-from trainers.data.open import find_layout, open_set
+from trainers.data.open import find_format, open_set
 from trainers.data.overlap import describe_naming, find_overlap, repeated
 from trainers.data.reading.problems import Problems
 from trainers.data.reading.reader import ReadOptions
@@ -39,7 +39,7 @@ def run(path: Path, options: ReadOptions, against: Sequence[Path], as_json: bool
         )
     summary = {
         "path": str(path),
-        "format": find_layout(path, options.format).name,
+        "format": find_format(path, options.format).name,
         **_describe(images, protocol),
         "overlap": {str(other): _compare(images, other, problems) for other in against},
         "problems": [asdict(problem) for problem in problems.found],

@@ -11,9 +11,9 @@ from analysis.errors import InputError, name_some
 from analysis.fronts.front import SYNTHETIC_NOTE
 from orchestrator.commands.data_summary import describe_data, describe_images, print_data
 from orchestrator.console import console, format_bytes, format_hours, print_table
-from orchestrator.planning.forecast import Estimates
+from orchestrator.planning.forecast import Forecast
 from orchestrator.planning.plan import CellPlan, Plan
-from orchestrator.planning.planner import Schedule
+from orchestrator.planning.planner import Planner
 from orchestrator.planning.retrain_reasons import Reasons
 from orchestrator.store.files import Files
 from orchestrator.store.lasting_output import with_lasting_output
@@ -31,7 +31,7 @@ def run(file: Path, overrides: Sequence[str], output: str | None, as_json: bool)
         records = Records(Files(study.output))
     except OSError as error:
         raise InputError(f"cannot read the output: {error}") from None
-    summary = summarise(Schedule(study, records).plan(), records)
+    summary = summarise(Planner(study, records).plan(), records)
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
@@ -39,8 +39,8 @@ def run(file: Path, overrides: Sequence[str], output: str | None, as_json: bool)
 
 
 def summarise(plan: Plan, records: Records) -> dict[str, Any]:
-    study, estimates, reasons = plan.study, Estimates(plan), Reasons(plan, records)
-    disk, models = estimates.disk_left()
+    study, forecast, reasons = plan.study, Forecast(plan), Reasons(plan, records)
+    disk, models = forecast.disk_left()
     return {
         "name": study.name,
         "output": records.files.describe(),
@@ -55,9 +55,9 @@ def summarise(plan: Plan, records: Records) -> dict[str, Any]:
         "references": list(study.references),
         "postprocess": {name: list(methods) for name, methods in study.data.postprocess.items()},
         "runs_left": plan.runs_left(),
-        "epochs_left": estimates.epochs_left(),
-        "hours_left": estimates.seconds_left() / 3600,
-        "hours_assume": None if estimates.is_measured else estimates.assumed_hardware()[0],
+        "epochs_left": forecast.epochs_left(),
+        "hours_left": forecast.seconds_left() / 3600,
+        "hours_assume": None if forecast.is_measured else forecast.assumed_hardware()[0],
         "bytes_stored": records.bytes(),
         "bytes_left": disk,
         "warnings": [*study.warnings, *_disk_warnings(study, records, disk, models)],

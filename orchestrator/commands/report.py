@@ -6,24 +6,24 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from analysis.errors import InputError, StorageError
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 from orchestrator.console import console
 from orchestrator.outputs.publish import publish_report
-from orchestrator.store.files import NOTES, DamagedRecordError, Files, stored_results
+from orchestrator.store.files import SUMMARY, DamagedRecordError, Files, stored_results
 
 
 def run(output: str) -> None:
     files, results = Files(output), stored_results(output)
     try:
-        notes = StudyNotes.model_validate(files.read_record(NOTES))
+        summary = StudySummary.model_validate(files.read_record(SUMMARY))
     except (OSError, DamagedRecordError, ValidationError):
         raise InputError(
-            f"{files.describe(NOTES)} is missing or damaged. Run the sweep again, which writes it "
-            "and trains nothing twice."
+            f"{files.describe(SUMMARY)} is missing or damaged. Run the sweep again, which "
+            "writes it and trains nothing twice."
         ) from None
     try:
         with tempfile.TemporaryDirectory(prefix="fairsweep-") as scratch:
-            findings = publish_report(notes, results, files, Path(scratch))
+            findings = publish_report(summary, results, files, Path(scratch))
     except OSError as error:
         raise StorageError(
             f"cannot write to {files.describe()}: {error.strerror or error}"

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,9 @@ from analysis.measures.scores import Scores
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Embeddings
 from analysis.results.columns import VALIDATION
+from orchestrator.jobs.job import Job, Workspace
 from orchestrator.jobs.scoring import Scoring
-from orchestrator.store.files import DamagedRecordError, Files
+from orchestrator.store.files import DamagedRecordError
 from orchestrator.store.trial_folder import (
     EpochRecord,
     Failure,
@@ -36,37 +37,17 @@ from trainers.assembly import Assembly, revisions_of
 from trainers.backbones.base import Embedder
 from trainers.data.image_set import ImageSet
 from trainers.data.split import sample_identities
-from trainers.data.study_data import StudyData
 from trainers.embed import DivergedError, block_scorer, embed
 from trainers.identifiers import digest
 from trainers.loop import Training
-from trainers.recipe import MODEL, Recipe, section
-from trainers.saved.models import SavedModel, load_backbone
+from trainers.recipe import MODEL, section
+from trainers.saved.models import load_backbone
 from trainers.saved.weights import read_weights, summarise_weights
 from trainers.speed.compiler import compile_blocks
 from trainers.worker import Worker
 
 # Before a job's last epoch, the validation curves use at most about this many images.
 _CURVE_IMAGES = 4000
-
-
-@dataclass(frozen=True)
-class Job:
-    recipe: Recipe
-    epoch: int
-    # The names of the data sets to score.
-    evaluations: tuple[str, ...]
-    # A model that was trained elsewhere. Its recipe has no epochs, and only gives it an id.
-    reference: SavedModel | None = None
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """What all the jobs of a sweep share."""
-
-    files: Files
-    data: StudyData
-    plugin_folder: Path
 
 
 class _ChangedError(Exception):

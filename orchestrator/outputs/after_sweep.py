@@ -9,15 +9,15 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.results.residual_curves import mean_residuals
-from orchestrator.outputs.summarise import study_notes
+from orchestrator.outputs.summarise import summarise_study
 from orchestrator.planning.plan import Plan
-from orchestrator.store.files import NOTES, RESULTS, DamagedRecordError, Files
+from orchestrator.store.files import RESULTS, SUMMARY, DamagedRecordError, Files
 from orchestrator.store.trial_folder import TrialFolder, evidence_name, trial_path
 from orchestrator.tracking.tracker import Tracker
 from trainers.identifiers import digest
 
 RESIDUAL_FIGURES = ("residuals.png", "residuals.pdf")
-_ALWAYS = (NOTES, RESULTS, "results.csv", "pareto.png", "pareto.pdf", "report.html")
+_ALWAYS = (SUMMARY, RESULTS, "results.csv", "pareto.png", "pareto.pdf", "report.html")
 # A hash of what those files show, and their conclusion.
 _SHOWN = ".shown"
 
@@ -28,10 +28,10 @@ def write_outputs(
     plan: Plan, results: pd.DataFrame, files: Files, tracker: Tracker
 ) -> Sequence[str]:
     """Returns the report's conclusion."""
-    notes, residuals = study_notes(plan, tracker.run_url()), _residuals(plan)
+    summary, residuals = summarise_study(plan, tracker.run_url()), _residuals(plan)
     names = [*_ALWAYS, *(RESIDUAL_FIGURES if len(residuals) else ())]
     # Drawing takes seconds, which a finished study should not spend again.
-    shown = digest(results.to_csv(), notes.model_dump_json(), _evidence_sizes(plan))
+    shown = digest(results.to_csv(), summary.model_dump_json(), _evidence_sizes(plan))
     with suppress(FileNotFoundError, DamagedRecordError):
         last = files.read_record(_SHOWN)
         if last["hash"] == shown and all(map(files.exists, names)):
@@ -43,7 +43,7 @@ def write_outputs(
 
     files.delete(_SHOWN)
     files.write(RESULTS, results.to_parquet(index=False))
-    files.write_record(NOTES, notes.model_dump(), indent=None)
+    files.write_record(SUMMARY, summary.model_dump(), indent=None)
     with tempfile.TemporaryDirectory(prefix="fairsweep-") as scratch:
         folder = Path(scratch)
         if len(residuals):
@@ -52,7 +52,7 @@ def write_outputs(
         else:
             for name in RESIDUAL_FIGURES:
                 files.delete(name)
-        findings = publish_report(notes, results, files, folder)
+        findings = publish_report(summary, results, files, folder)
         results.to_parquet(folder / RESULTS, index=False)
         if tracker.attach(folder) and not findings.unreadable:
             files.write_record(_SHOWN, {"hash": shown, "conclusion": findings.conclusion})

@@ -6,7 +6,7 @@ import pandas as pd
 
 from analysis.io.tables import write_csv
 from analysis.report.write import write_report
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 from analysis.verdicts.analyse import analyse
 from analysis.verdicts.findings import Findings
 from orchestrator.store.files import Files
@@ -16,13 +16,13 @@ _MANIFEST = ".report"
 
 
 def publish_report(
-    notes: StudyNotes, results: pd.DataFrame, files: Files, scratch: Path
+    summary: StudySummary, results: pd.DataFrame, files: Files, scratch: Path
 ) -> Findings:
     """Also leaves the files in `scratch`, with whatever that held, which is published too."""
     write_csv(results, scratch / "results.csv")
     # Before the analysis, so that no fault in it can withhold the results.
     files.write("results.csv", (scratch / "results.csv").read_bytes())
-    findings = analyse(notes, results, files.read)
+    findings = analyse(summary, results, files.read)
     write_report(findings, scratch)
     names = [path.relative_to(scratch).as_posix() for path in scratch.rglob("*") if path.is_file()]
     exported = {name for name in names if "/" in name}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Container
 
 from analysis.results.columns import LEADING_COLUMNS, is_measure
-from orchestrator.planning.forecast import Estimates
+from orchestrator.planning.forecast import Forecast
 from orchestrator.planning.plan import Plan
 from orchestrator.planning.results_table import build_results
 from orchestrator.store.files import STATUS, Files
@@ -22,7 +22,7 @@ def write_status(plan: Plan, running: Container[str], files: Files) -> None:
         "time": time.time(),
         "cells": [{"name": name, **plan.counts(entry)} for name, entry in plan.cells.items()],
         "runs_left": plan.runs_left(),
-        "hours_left": Estimates(plan).seconds_left() / 3600 if plan.runs_left() else 0,
+        "hours_left": Forecast(plan).seconds_left() / 3600 if plan.runs_left() else 0,
         "running": [
             {"name": t.name, "epoch": len(t.state.epochs), "epochs": t.recipe.settings["epochs"]}
             for t in runs

@@ -5,7 +5,7 @@ import shlex
 from importlib.metadata import PackageNotFoundError, version
 
 from analysis.errors import without_credentials
-from analysis.results.study_summary import CellNotes, DatasetNotes, RunNotes, StudyNotes
+from analysis.results.study_summary import CellSummary, DatasetSummary, RunSummary, StudySummary
 from orchestrator.planning.plan import CellPlan, Plan, Trial
 from orchestrator.store.trial_folder import evidence_name, trial_path
 from search_spaces.cells.baselines import differences
@@ -17,13 +17,13 @@ from trainers.recipe import total_epochs
 _PACKAGES = ("fairsweep", "torch", "ray", "optuna", "mlflow", "numpy", "scikit-learn", "pillow")
 
 
-def study_notes(plan: Plan, run_url: str | None) -> StudyNotes:
+def summarise_study(plan: Plan, run_url: str | None) -> StudySummary:
     study, data = plan.study, plan.study.data
     trials = plan.scored_runs()
     epochs = [epoch for run in plan.runs().values() for epoch in run.state.epochs]
     unscored = {"train": data.train, "meta": data.meta, "cohort": data.cohort}
     arguments = [part for override in study.overrides for part in ("--set", override)]
-    return StudyNotes(
+    return StudySummary(
         name=study.name,
         synthetic=data.synthetic,
         objectives=list(study.objectives),
@@ -57,9 +57,9 @@ def study_notes(plan: Plan, run_url: str | None) -> StudyNotes:
 
 def _images(
     images: ImageSet, fmr: float | None = None, impostors: int | None = None
-) -> DatasetNotes:
+) -> DatasetSummary:
     labels = images.labels
-    return DatasetNotes(
+    return DatasetSummary(
         images=len(images),
         identities=len(labels.identity_names) if labels.identified else None,
         groups=list(labels.group_names),
@@ -69,13 +69,13 @@ def _images(
     )
 
 
-def _cell(study: Study, entry: CellPlan) -> CellNotes:
+def _cell(study: Study, entry: CellPlan) -> CellSummary:
     cell = entry.cell
     settings = entry.finals[0].recipe.settings if entry.finals else cell.longest_settings
     # A variant that sets an ablated key itself stands at that level of the factor.
     ablated = dict.fromkeys(key for other in study.cells for key in other.factors)
     pinned = {key: settings.get(key) for key in ablated if key in cell.pinned}
-    return CellNotes(
+    return CellSummary(
         baseline=cell.baseline,
         variant=cell.variant,
         factors={key: describe(value) for key, value in (pinned | dict(cell.factors)).items()},
@@ -87,10 +87,10 @@ def _cell(study: Study, entry: CellPlan) -> CellNotes:
     )
 
 
-def _run(study: Study, trial: Trial) -> RunNotes:
+def _run(study: Study, trial: Trial) -> RunSummary:
     epochs = trial.state.epochs
     curves = {name: [epoch.validation.get(name) for epoch in epochs] for name in study.objectives}
-    return RunNotes(
+    return RunSummary(
         name=trial.name,
         cell=trial.cell,
         trial=trial.recipe.id,

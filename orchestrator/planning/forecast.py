@@ -20,7 +20,7 @@ _ASSUMED_FLOPS_PER_GPU = 1e14
 _RECENT_TRIALS = 50
 
 
-class Estimates:
+class Forecast:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._study = plan, plan.study
         self._speeds: dict[tuple[Any, ...], list[float]] = defaultdict(list)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from analysis.measures.metrics import Measures
 from analysis.results.columns import RAW, VALIDATION
-from orchestrator.jobs.run import Job
+from orchestrator.jobs.job import Job
 from orchestrator.store.trial_folder import LOG, Failure, TrialState, trial_path
 from search_spaces.cells.cell import Cell, Values
 from search_spaces.study import Study

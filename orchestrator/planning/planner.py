@@ -4,7 +4,7 @@ import uuid
 from dataclasses import replace
 
 from analysis.results.columns import RAW, VALIDATION
-from orchestrator.jobs.run import Job
+from orchestrator.jobs.job import Job
 from orchestrator.planning import halving, ranking
 from orchestrator.planning.plan import CellPlan, Plan, Role, Trial
 from orchestrator.planning.proposals import Point, ProposalIndex
@@ -19,7 +19,7 @@ from trainers.saved.models import SavedModel
 _ATTEMPTS = 3
 
 
-class Schedule:
+class Planner:
     """Plans from the records as they stand. It keeps nothing but results that it can derive."""
 
     def __init__(self, study: Study, records: Records, retry_failed: bool = False) -> None:

@@ -2,7 +2,7 @@
 
 import math
 
-from orchestrator.planning.forecast import Estimates
+from orchestrator.planning.forecast import Forecast
 from orchestrator.planning.plan import Plan
 
 # A longer pause between epochs means that no sweep was running.
@@ -26,7 +26,7 @@ def fits(plan: Plan, share: float, max_hours: float) -> bool:
     if not summed:
         return True
     # At the pace so far, which takes in the cluster's size and every overhead.
-    return clock + Estimates(plan).seconds_left(share) * clock / summed <= max_hours * 3600
+    return clock + Forecast(plan).seconds_left(share) * clock / summed <= max_hours * 3600
 
 
 def closing_counts(plan: Plan, share: float) -> dict[str, int]:

@@ -18,7 +18,7 @@ from analysis.io.atomic import draft_of
 # Of every record. A release that changes what a record means raises it and migrates.
 FORMAT = 1
 # Not records but views of them, which are written again and again.
-STATUS, NOTES = "status.json", "study.json"
+STATUS, SUMMARY = "status.json", "study.json"
 RESULTS = "results.parquet"
 
 

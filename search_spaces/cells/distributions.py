@@ -11,7 +11,7 @@ from analysis.errors import InputError
 from analysis.fronts.point_names import short_key
 from search_spaces.cells.layers import canonical_key
 from search_spaces.file.document import Section, is_off
-from search_spaces.file.file_model import Block
+from search_spaces.file.file_model import FileModel
 from search_spaces.file.validate import validate
 
 
@@ -92,7 +92,7 @@ class Range:
 Distribution = Choice | Range
 
 
-class _RangeKeys(Block):
+class _RangeKeys(FileModel):
     low: float = Field(ge=-1e15)
     high: float = Field(le=1e15)
     log: bool = False

@@ -7,28 +7,10 @@ from typing import Any
 from analysis.errors import InputError, suggest
 from search_spaces.file.document import Section, is_off
 from search_spaces.file.schema import ImbalanceSettings
+from search_spaces.file.trial_keys import AUTO, DEFAULTS
 from trainers import registry
 from trainers.recipe import INHERITED
 
-AUTO = "auto"
-DEFAULTS: dict[str, Any] = {
-    "backbone": "iresnet50",
-    "image_size": 112,
-    "epochs": 30,
-    "batch_size": 128,
-    "optimizer": "sgd",
-    "schedule": "cosine",
-    "sampler": AUTO,
-    "augment": ["flip"],
-    "head": "arcface",
-    "pair_loss": None,
-    "weighting": None,
-    "meta": None,
-    "adapter": None,
-    "imbalance": None,
-    "pretrain": None,
-    "weights": None,
-}
 STAGE = "pretrain."
 _STAGE_KEYS = [
     key

@@ -7,10 +7,11 @@ from typing import Any
 from analysis.errors import InputError, suggest
 from analysis.results.columns import VALIDATION
 from search_spaces.cells.distributions import assignments_in
-from search_spaces.cells.layers import DEFAULTS, VARIANT_KEYS, Layer, canonical_key, entries, stack
+from search_spaces.cells.layers import VARIANT_KEYS, Layer, canonical_key, entries, stack
 from search_spaces.data.data_block import is_source
 from search_spaces.file.data_schema import Data, ValidationShare
 from search_spaces.file.document import Section, is_off, read_value
+from search_spaces.file.trial_keys import DEFAULTS
 
 _RANGE_KEYS = ("low", "high", "log", "step")
 

@@ -7,9 +7,10 @@ from pydantic import BaseModel, Field
 
 from analysis.errors import InputError, suggest
 from search_spaces.cells.imbalance_keys import resolve_imbalance
-from search_spaces.cells.layers import AUTO, SLOTS, STAGE, Layer
+from search_spaces.cells.layers import SLOTS, STAGE, Layer
 from search_spaces.file.document import is_off
 from search_spaces.file.paths import local_path
+from search_spaces.file.trial_keys import AUTO
 from search_spaces.file.validate import validate
 from trainers import registry
 from trainers.assembly import named_components, variation_classes

@@ -101,11 +101,11 @@ def _overlaps(data: StudyData) -> tuple[list[str], list[str]]:
 
 def _thin_pairs(name: str, evaluation: EvaluationSet) -> Iterator[str]:
     labels = evaluation.images.labels
-    genuine, impostor = evaluation.protocol.pair_counts(labels)
-    if not genuine.sum() or not impostor.sum():
+    mated, impostor = evaluation.protocol.pair_counts(labels)
+    if not mated.sum() or not impostor.sum():
         raise InputError(
             f"{name} cannot be scored: its {len(labels.identity_names)} identities give "
-            f"{genuine.sum()} mated and {impostor.sum()} non-mated pairs within groups"
+            f"{mated.sum()} mated and {impostor.sum()} non-mated pairs within groups"
         )
     if len(labels.group_names) < 2:
         columns = [
@@ -117,7 +117,7 @@ def _thin_pairs(name: str, evaluation: EvaluationSet) -> Iterator[str]:
         if columns:
             yield f"`group_by` can make groups in {name} from {name_some(columns)}."
         return
-    if lacking := [labels.group_names[g] for g in np.flatnonzero((genuine == 0) | (impostor == 0))]:
+    if lacking := [labels.group_names[g] for g in np.flatnonzero((mated == 0) | (impostor == 0))]:
         yield f"{name} {lacking_pairs(lacking)}"
     false_matches = evaluation.protocol.false_match_budget(labels, evaluation.fmr)
     if few := too_few_false_matches(false_matches, int(impostor.sum()), evaluation.fmr):

@@ -17,7 +17,7 @@ from search_spaces.file.document import Section
 from search_spaces.file.paths import local_path
 from search_spaces.file.validate import Model, validate
 from trainers.data.image_set import ImageSet
-from trainers.data.open import arrange, find_layout, open_set, open_synthetic
+from trainers.data.open import arrange, find_format, open_set, open_synthetic
 from trainers.data.reading.reader import ReadOptions
 from trainers.data.study_data import EvaluationSet
 from trainers.data.synthetic.population import SyntheticSettings
@@ -45,9 +45,9 @@ class Opener:
         place = self._section.place_of(path, "")
         root = local_path(source.path, self._folder, place)
         with self._located(path):
-            layout = find_layout(root, source.format)
+            data_format = find_format(root, source.format)
         # Both at once, so that a misspelt key is matched against all that there are.
-        both = create_model(layout.name, __base__=(model, layout.settings))
+        both = create_model(data_format.name, __base__=(model, data_format.settings))
         checked = self.validate(both, keys, path)
 
         def resolved(value: Any) -> Any:
@@ -55,14 +55,14 @@ class Opener:
 
         options = replace(
             _arrangement(source),
-            format=layout.name,
+            format=data_format.name,
             protocol=getattr(source, "protocol", None)
             or (None if path[0] == "test" else "all_pairs"),
             labels=resolved(source.labels and Path(source.labels)),
             exclude=resolved(source.exclude and Path(source.exclude)),
             bad_images=source.bad_images,
             align=source.align if "align" in keys else None,
-            layout_keys={key: resolved(getattr(checked, key)) for key in keys if key not in known},
+            format_keys={key: resolved(getattr(checked, key)) for key in keys if key not in known},
         )
         with self._located(path):
             images, protocol = open_set(root, options)

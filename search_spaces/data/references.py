@@ -9,14 +9,14 @@ from pydantic import Field
 from analysis.errors import InputError
 from analysis.results.columns import VALIDATION
 from search_spaces.file.document import Section, is_off
-from search_spaces.file.file_model import Block
+from search_spaces.file.file_model import FileModel
 from search_spaces.file.paths import local_path
 from search_spaces.file.validate import validate
 from trainers.data.study_data import StudyData
 from trainers.saved.models import SavedModel, describe_model
 
 
-class _Reference(Block):
+class _Reference(FileModel):
     # A trial's folder, or an arcface_torch file.
     model: str = Field(min_length=1)
     # Where the weights leave it open.

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from search_spaces.file.document import is_off
-from search_spaces.file.file_model import DISTINCT, OFF_IS_NONE, ON_IS_EMPTY, Block, Keys, Rate
+from search_spaces.file.file_model import DISTINCT, OFF_IS_NONE, ON_IS_EMPTY, FileModel, Keys, Rate
 from trainers.data.reading.occluded import OcclusionSettings
 from trainers.data.reading.reader import ProtocolName
 
@@ -18,7 +18,7 @@ Columns = Annotated[list[str], BeforeValidator(_as_list), DISTINCT]
 File = Annotated[Annotated[str, Field(min_length=1)] | None, OFF_IS_NONE]
 
 
-class Grouped(Block):
+class Grouped(FileModel):
     # Unless it is given, a set keeps its own groups.
     group_by: Columns = Field(default_factory=list)
     unlabelled: Literal["refuse", "skip"] = "refuse"
@@ -31,7 +31,7 @@ class Scored(Grouped):
 
 
 class Source(Grouped):
-    """A data set on disk. Its layout may have further keys."""
+    """A data set on disk. Its format may have further keys."""
 
     path: str = Field(min_length=1)
     format: str | None = None
@@ -51,7 +51,7 @@ class ValidationShare(Scored):
     share: Rate
 
 
-class Data(Block):
+class Data(FileModel):
     # Each of the first five is checked by the code that opens it.
     train: Any
     validation: Any = 0.1

@@ -33,7 +33,7 @@ Rate = Annotated[float, Field(gt=0, lt=1)]
 Keys = Annotated[dict[str, Any], OFF_IS_EMPTY]
 
 
-class Block(BaseModel):
+class FileModel(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )

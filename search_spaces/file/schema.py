@@ -1,6 +1,6 @@
 """The keys of a study file, apart from those that describe a trial."""
 
-# pydantic copies defaults, but ruff cannot see that `Block` is a model.
+# pydantic copies defaults, but ruff cannot see that `FileModel` is a model.
 # ruff: noqa: RUF012
 
 from typing import Annotated, Any, Literal, Self
@@ -27,7 +27,7 @@ from search_spaces.file.file_model import (
     OFF_IS_ZERO,
     ON_IS_EMPTY,
     ONE_IS_A_LIST,
-    Block,
+    FileModel,
     Keys,
     Rate,
 )
@@ -54,12 +54,12 @@ _AUTO_IS_NONE = BeforeValidator(lambda value: None if value == "auto" else value
 MetricName = Annotated[str, AfterValidator(_known_metric)]
 
 
-class VariantSearch(Block):
+class VariantSearch(FileModel):
     trials: NonNegativeInt = 20
     space: Keys = {}
 
 
-class EarlyStop(Block):
+class EarlyStop(FileModel):
     # Where a trial pauses, as shares of its epochs, and the share of trials that go on each time.
     rungs: Annotated[
         list[Rate], ONE_IS_A_LIST, DISTINCT, AfterValidator(sorted), Field(min_length=1)
@@ -74,7 +74,7 @@ class Search(VariantSearch):
     early_stop: Annotated[EarlyStop | None, OFF_IS_NONE, ON_IS_EMPTY] = None
 
 
-class Resources(Block):
+class Resources(FileModel):
     workers: int = Field(default=1, ge=1)
     # Per worker. By default, a GPU if the cluster has any.
     gpus: Annotated[float, OFF_IS_ZERO] | None = Field(default=None, ge=0, le=1)
@@ -97,14 +97,14 @@ class Resources(Block):
         return self
 
 
-class ImbalanceSettings(Block):
+class ImbalanceSettings(FileModel):
     mix: dict[str, NonNegativeFloat] | None = None
     identities: int | None = Field(None, ge=2)
     tail: float | None = Field(None, ge=1)
     seed: NonNegativeInt | None = None
 
 
-class StudyFile(Block):
+class StudyFile(FileModel):
     name: str | None = Field(None, min_length=1, max_length=200)
     output: str | None = Field(None, min_length=1)
     tracking: Annotated[str | None, OFF_IS_NONE] = None

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from analysis.errors import InputError, suggest
-from search_spaces.cells.layers import DEFAULTS
+from search_spaces.file.trial_keys import DEFAULTS
 
 Model = TypeVar("Model", bound=BaseModel)
 

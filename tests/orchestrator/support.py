@@ -16,8 +16,9 @@ from analysis.results.mlflow_runs import open_client
 from orchestrator import driver
 from orchestrator.cli import app
 from orchestrator.dispatch import Dispatcher
-from orchestrator.jobs.run import Workspace, as_failure, run_job
-from orchestrator.planning.planner import Schedule
+from orchestrator.jobs.job import Workspace
+from orchestrator.jobs.run import as_failure, run_job
+from orchestrator.planning.planner import Planner
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from orchestrator.store.trial_folder import EpochRecord, Failure, TrialFolder, checkpoint_name
@@ -89,31 +90,31 @@ class NoTracker:
         pass
 
 
-def work_through(schedule, tracker, work=train, limit=None):
+def work_through(planner, tracker, work=train, limit=None):
     """Run the dispatcher's jobs one after another, and return them."""
-    dispatcher = Dispatcher(schedule, tracker, Progress(schedule.study))
+    dispatcher = Dispatcher(planner, tracker, Progress(planner.study))
     jobs = []
     while len(jobs) != limit and (job := dispatcher.next_job()):
         jobs.append(job)
-        dispatcher.job_ended(job, work(job, schedule.study))
+        dispatcher.job_ended(job, work(job, planner.study))
     return jobs
 
 
-def new_schedule(study, **options):
-    return Schedule(study, Records(Files(study.output)), **options)
+def new_planner(study, **options):
+    return Planner(study, Records(Files(study.output)), **options)
 
 
-def run_schedule(study, work=train, limit=None):
+def run_planner(study, work=train, limit=None):
     """The plan at the end, and the jobs that were run."""
-    schedule = new_schedule(study)
-    jobs = work_through(schedule, NoTracker(), work, limit)
-    return schedule.plan(), jobs
+    planner = new_planner(study)
+    jobs = work_through(planner, NoTracker(), work, limit)
+    return planner.plan(), jobs
 
 
 def run_driver(study, work=train, limit=None):
     """A whole sweep, with MLflow and the outputs."""
     return driver.run_study(
-        study, lambda schedule, tracker: work_through(schedule, tracker, work, limit)
+        study, lambda planner, tracker: work_through(planner, tracker, work, limit)
     )
 
 

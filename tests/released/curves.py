@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from orchestrator.jobs.run import Job, Workspace, run_job
+from orchestrator.jobs.job import Job, Workspace
+from orchestrator.jobs.run import run_job
 from orchestrator.store.files import Files
 from orchestrator.store.trial_folder import TrialFolder
 from search_spaces.study import load_study

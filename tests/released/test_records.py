@@ -14,7 +14,7 @@ from orchestrator.planning.results_table import build_results
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from search_spaces.study import load_study
-from tests.orchestrator.support import new_schedule
+from tests.orchestrator.support import new_planner
 from trainers.loop import Training
 from trainers.worker import Worker
 
@@ -23,7 +23,7 @@ RECORDS = Path(__file__).with_name("records")
 
 def test_a_stored_output_opens_whole_with_the_same_ids(tmp_path):
     folder = shutil.copytree(RECORDS, tmp_path / "records")
-    plan = new_schedule(load_study(folder / "study.yaml")).plan()
+    plan = new_planner(load_study(folder / "study.yaml")).plan()
     assert plan.runs_left() == 0
     stored = read_table(folder / "output/results.csv", text=["meta.shuffle"]).drop(columns="run_id")
     assert set(stored["status"]) == {"finished", "stopped", "failed"}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from search_spaces.study import load_study
-from tests.orchestrator.support import new_schedule, printed, train
+from tests.orchestrator.support import new_planner, printed, train
 from trainers import revisions
 from trainers.data.open import open_set
 from trainers.data.reading import index_cache
@@ -13,7 +13,7 @@ from trainers.data.reading import index_cache
 
 def left_to_do(released):
     """The cells whose first seed must train, and the sets that the others must be scored on."""
-    plan = new_schedule(load_study(released / "study.yaml")).plan()
+    plan = new_planner(load_study(released / "study.yaml")).plan()
     first = {name: (entry.finals or [None])[0] for name, entry in plan.cells.items()}
     training = {name for name, trial in first.items() if not (trial and trial.state.has_model)}
     jobs = [trial.job for name, trial in first.items() if name not in training and trial.job]
@@ -46,7 +46,7 @@ def test_a_raised_revision_redoes_what_rests_on_it(released, monkeypatch, step, 
 def test_stored_embeddings_serve_until_embedding_changes(released, monkeypatch, step, new_files):
     monkeypatch.setattr(revisions, step, getattr(revisions, step) + 1)
     study = load_study(released / "study.yaml")
-    job = new_schedule(study).plan().cells["Tiny"].finals[0].job
+    job = new_planner(study).plan().cells["Tiny"].finals[0].job
     folder = released / "output/trials" / job.recipe.id
     assert train(job, study) is None
     assert len(list(folder.glob("embeddings/*.npy"))) == 3 + new_files

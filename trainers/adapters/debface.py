@@ -11,8 +11,7 @@ from trainers.adapters.base import Adapter, confusion, frozen
 from trainers.component import Context, VariationNames
 from trainers.data.variations import GROUP
 from trainers.heads.base import CosineHead
-from trainers.labelled_loss import labelled_cross_entropy
-from trainers.objective import Adjustment
+from trainers.objective import Adjustment, labelled_cross_entropy
 from trainers.step import Step
 
 

@@ -13,8 +13,7 @@ from trainers.adapters.base import Adapter, confusion, frozen, pooled
 from trainers.backbones.base import Backbone
 from trainers.component import AutoVariations, Context
 from trainers.identifiers import random_stream
-from trainers.labelled_loss import labelled_cross_entropy
-from trainers.objective import Adjustment
+from trainers.objective import Adjustment, labelled_cross_entropy
 from trainers.step import Step
 
 _PAPER_VARIATIONS = ("blur", "occlusion", "pose")

@@ -11,8 +11,7 @@ from trainers.batches.augmentations import Augmentation, Flip
 from trainers.batches.pixels import Pixels, as_input
 from trainers.component import Batch
 from trainers.data.image_set import ImageSet
-from trainers.data.pose import POSE_CLASSES
-from trainers.data.variations import POSE, UNLABELLED, class_labels
+from trainers.data.variations import POSE, POSE_CLASSES, UNLABELLED, class_labels
 from trainers.identifiers import random_stream
 from trainers.worker import Worker
 

@@ -1,6 +1,5 @@
 """Opens a data set in whichever format it has."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,30 +12,21 @@ from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Protocol
 from analysis.protocols.labels import Labels
 from trainers import revisions
-from trainers.data import formats
-from trainers.data.formats.folders import FOLDERS
-from trainers.data.formats.manifests import MANIFEST
-from trainers.data.formats.packs import RECORDIO
-from trainers.data.formats.vggface2 import VGGFACE2
+from trainers.data.formats import FORMATS
 from trainers.data.image_set import ImageSet
 from trainers.data.reading.checking import check_alignment
 from trainers.data.reading.grouping import regroup, restrict
 from trainers.data.reading.index_cache import cached_index
 from trainers.data.reading.label_table import join_labels
 from trainers.data.reading.occluded import occlude
-from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.reading.reader import Format, ReadOptions
 from trainers.data.synthetic.population import SyntheticFaces, SyntheticSettings
 from trainers.identifiers import digest
 
 
-def layouts() -> Sequence[Layout]:
-    """In the order in which they are tried."""
-    return (*formats.LAYOUTS, MANIFEST, VGGFACE2, RECORDIO, FOLDERS)
-
-
-def find_layout(path: Path, format: str | None) -> Layout:
-    """The layout of that name, or else the first that the path looks like."""
-    names = [layout.name for layout in layouts()]
+def find_format(path: Path, format: str | None) -> Format:
+    """The format of that name, or else the first that the path looks like."""
+    names = [data_format.name for data_format in FORMATS]
     if format is not None and format.lower() not in names:
         raise InputError(f"there is no format '{format}'. {suggest(format, names)}")
     if not path.exists():
@@ -44,9 +34,9 @@ def find_layout(path: Path, format: str | None) -> Layout:
         nearest = get_close_matches(path.name, [*beside, "synthetic"], n=1, cutoff=0.8)
         advice = f". Did you mean '{nearest[0]}'?" if nearest else ""
         raise InputError(f"{path} does not exist{advice}")
-    for layout in layouts():
-        if layout.name == format.lower() if format is not None else layout.matches(path):
-            return layout
+    for data_format in FORMATS:
+        if data_format.name == format.lower() if format is not None else data_format.matches(path):
+            return data_format
     raise InputError(f"cannot tell what {path} is. Name its `format`: one of {', '.join(names)}.")
 
 
@@ -54,12 +44,14 @@ def open_set(path: Path, options: ReadOptions | None = None) -> tuple[ImageSet, 
     """A set's checked images and its pairs. What the user should hear is in `warnings`."""
     options = options or ReadOptions()
     try:
-        layout = find_layout(path, options.format)
-        options.settings(layout.settings)
-        if layout.inputs is None:
-            images, protocol = _read(path, layout, options)
+        data_format = find_format(path, options.format)
+        options.settings(data_format.settings)
+        if data_format.inputs is None:
+            images, protocol = _read(path, data_format, options)
         else:
-            images = cached_index(path, layout, options, lambda: _read(path, layout, options)[0])
+            images = cached_index(
+                path, data_format, options, lambda: _read(path, data_format, options)[0]
+            )
             protocol = AllPairs()
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
@@ -82,9 +74,9 @@ def arrange(
     return replace(images, warnings=warnings, left_out=problems.left_out), protocol
 
 
-def _read(path: Path, layout: Layout, options: ReadOptions) -> tuple[ImageSet, Protocol]:
+def _read(path: Path, data_format: Format, options: ReadOptions) -> tuple[ImageSet, Protocol]:
     problems = options.problems
-    images, protocol = layout.read(path, options)
+    images, protocol = data_format.read(path, options)
     if options.labels is not None:
         try:
             images, kept = join_labels(images, options.labels, options)

@@ -7,7 +7,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainers.data.image_set import ImageSet
-from trainers.data.pose import POSE_CLASSES, pose_bins
 
 GROUP, POSE, YAW = "group", "pose", "yaw"
 # Of MvCoM's black squares, in pixels of an aligned crop.
@@ -15,6 +14,10 @@ OCCLUSION_SIDES = (5, 11, 17, 23, 29)
 UNLABELLED = -1
 # A column with more values than this holds measurements or names, not classes.
 MAX_CLASSES = 50
+POSE_CLASSES = ("-90", "-60", "-30", "0", "30", "60", "90")
+# How far the tip of the nose stands out from the eyes and the mouth's corners, as a share of the
+# distance between the eyes: about 28 mm in 63 mm on an adult face.
+_NOSE_DEPTH = 0.45
 
 
 def labelled_variations(images: ImageSet) -> dict[str, tuple[str, ...]]:
@@ -45,3 +48,26 @@ def class_labels(images: ImageSet, variation: str, classes: Sequence[str]) -> ND
     numbers |= {name: number for number, name in enumerate(classes)}
     own = [numbers.get(name, numbers.get(name.lower(), UNLABELLED)) for name in column.categories]
     return np.array([*own, UNLABELLED], np.int64)[column.codes]
+
+
+def pose_bins(yaw: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Indices into POSE_CLASSES for yaws in degrees. NaN stays NaN."""
+    return np.clip(np.round(yaw / 30), -3, 3) + 3
+
+
+def yaw_from_landmarks(landmarks: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Yaw in degrees, positive towards the image's right, from points [N, 5, 2].
+
+    The points are the left eye, right eye, nose, left and right mouth corner, as seen in the
+    image. As a head turns, the eyes close in by cos(yaw) and the nose leaves the midline by
+    sin(yaw). Both are measured across that line, so roll and scale do not matter.
+    """
+    left_eye, right_eye, nose, left_mouth, right_mouth = landmarks.transpose(1, 0, 2)
+    between_eyes = (left_eye + right_eye) / 2
+    down = (left_mouth + right_mouth) / 2 - between_eyes
+    across = np.stack([down[:, 1], -down[:, 0]], axis=1)
+    offset = ((nose - between_eyes) * across).sum(1)
+    width = np.abs(((right_eye - left_eye) * across).sum(1))
+    yaw = np.degrees(np.arctan2(offset, _NOSE_DEPTH * width))
+    # Detectors write zeros where they found no face.
+    return np.where(np.abs(down).sum(1) > 0, yaw, np.nan)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainers.data.variations import UNLABELLED
-from trainers.labelled_loss import labelled_cross_entropy
+from trainers.objective import labelled_cross_entropy
 
 
 class VariationClassifiers(nn.Module):

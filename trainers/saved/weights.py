@@ -14,7 +14,7 @@ from analysis.errors import InputError, name_some
 # What DistributedDataParallel and torch.compile put before every name.
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 # Thirty times iresnet100. A small file can declare a tensor of any size.
-_MOST_VALUES = 2_000_000_000
+_MAX_VALUES = 2_000_000_000
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -33,8 +33,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         stored = stored.get("state_dict_backbone", stored.get("state_dict", stored))
     if not isinstance(stored, Mapping) or not stored or not all(map(_is_plain, stored.values())):
         raise InputError(f"{path} does not hold a backbone's state dict")
-    if sum(tensor.numel() for tensor in stored.values()) > _MOST_VALUES:
-        raise InputError(f"{path} declares more than {_MOST_VALUES:,} weights")
+    if sum(tensor.numel() for tensor in stored.values()) > _MAX_VALUES:
+        raise InputError(f"{path} declares more than {_MAX_VALUES:,} weights")
     return {_WRAPPERS.sub("", str(name)): tensor for name, tensor in stored.items()}
 
 

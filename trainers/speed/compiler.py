@@ -20,7 +20,7 @@ from trainers.worker import Worker
 
 _Result = TypeVar("_Result")
 # Each kind of block is compiled apart for training, for scoring and for a meta step's passes.
-_MOST_VARIANTS = 256
+_MAX_VARIANTS = 256
 # By a block's layers and its inputs. Like compiled code, they serve every trial of the process.
 _tangent_functions: dict[object, Callable[..., tuple[Tensor, Tensor]]] = {}
 # Once traced, the tangents have operations of their own, and these two are mere aliases.
@@ -58,7 +58,7 @@ def _configure() -> None:
     from torch._dynamo import config as dynamo
     from torch._functorch import config as functorch
 
-    dynamo.recompile_limit = dynamo.accumulated_recompile_limit = _MOST_VARIANTS
+    dynamo.recompile_limit = dynamo.accumulated_recompile_limit = _MAX_VARIANTS
     # A meta step differentiates one forward pass twice, so the first must leave its inputs whole.
     functorch.donated_buffer = False
     # Or a backward pass that cannot be compiled would fail where nothing can take its place.

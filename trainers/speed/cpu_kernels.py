@@ -18,8 +18,8 @@ _PROCESSOR = Path("/proc/cpuinfo")
 _IS_INTEL = _PROCESSOR.exists() and "GenuineIntel" in _PROCESSOR.read_text()
 # Measured: with fewer channels or more positions, a convolution is as quick as the product.
 # MKL multiplies more slowly on AMD. Timing both here would make a run's rounding unrepeatable.
-_LEAST_CHANNELS = 256
-_MOST_POSITIONS = 16 if _IS_INTEL else 4
+_MIN_CHANNELS = 256
+_MAX_POSITIONS = 16 if _IS_INTEL else 4
 
 
 def cpu_kernels() -> Rules:
@@ -37,11 +37,11 @@ def _convolution(
 ) -> Tensor | None:
     """On a small map, oneDNN mostly rearranges the weights. A product reads them as they lie."""
     is_plain = (groups, dilation, padding, weight.shape[2:]) == (1, (1, 1), (1, 1), (3, 3))
-    if not is_plain or input.shape[1] < _LEAST_CHANNELS:
+    if not is_plain or input.shape[1] < _MIN_CHANNELS:
         return None
     height, width = input.shape[2:]
     rows, columns = -(-height // stride[0]), -(-width // stride[1])
-    if rows * columns > _MOST_POSITIONS:
+    if rows * columns > _MAX_POSITIONS:
         return None
     # Position 0 holds the padding's zeros.
     positions = functional.pad(input.flatten(2).mT, (0, 0, 1, 0))

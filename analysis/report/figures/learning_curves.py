@@ -7,10 +7,10 @@ from matplotlib.ticker import MaxNLocator
 from analysis.fronts.front import SYNTHETIC_NOTE
 from analysis.report.canvas import add_footer, marker, panel_grid
 from analysis.report.style import Styles, metric_name
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 
 
-def learning_figure(study: StudyNotes, styles: Styles) -> Figure | None:
+def learning_figure(study: StudySummary, styles: Styles) -> Figure | None:
     curves = [
         (key, run.cell, np.array(values, float))
         for run in study.runs

@@ -73,7 +73,7 @@ def tail_figure(view: View) -> Figure | None:
         _decades(axes, axes.yaxis, lowest, "Share of pairs")
 
     note = (
-        "Falling curves are the impostor pairs above a score, and rising ones the genuine pairs "
+        "Falling curves are the impostor pairs above a score, and rising ones the mated pairs "
         "below it. The vertical line is the threshold."
     )
     return _figure(view, draw, "Score tails", note, shares_x=False)

@@ -20,7 +20,7 @@ from analysis.results.columns import RAW
 AREA = np.array([330.0, 250.0])
 LABEL_SIZE = 7.0
 _LINE_SPACING = 1.2
-_MOST_LABELS, _MOST_TRIAL_LABELS = 40, 8
+_MAX_LABELS, _MAX_TRIAL_LABELS = 40, 8
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ def label_marks(
     scale = AREA / (limits[1] - limits[0])
     wanted = rows[marks["text"] != ""].assign(is_raw=lambda rows: rows["postprocess"] == RAW)
     wanted = wanted.sort_values(["is_raw", "on_front"], ascending=False, kind="stable")
-    picks = wanted[wanted["role"] != "search"][:_MOST_LABELS]
+    picks = wanted[wanted["role"] != "search"][:_MAX_LABELS]
     trials = marks.loc[wanted.index[wanted["role"] == "search"]].sort_values("x").index
-    if len(trials) > _MOST_TRIAL_LABELS:
-        trials = trials[np.linspace(0, len(trials) - 1, _MOST_TRIAL_LABELS).round().astype(int)]
+    if len(trials) > _MAX_TRIAL_LABELS:
+        trials = trials[np.linspace(0, len(trials) - 1, _MAX_TRIAL_LABELS).round().astype(int)]
     # Intervals are long enough to fence every point in, so they are drawn pale, behind the labels.
     segments = [error_bars(marks[marks["bars"] != INTERVAL])]
     segments += [np.stack([line.points[:-1], line.points[1:]], axis=1) for line in lines]

@@ -16,7 +16,7 @@ RING_WIDTH = 2.2  # the ring around a member of the front
 BAR_ENDS = ["x_low", "x_high", "y_low", "y_high"]
 DOT = 2.2  # within a point that needs group labels
 DOT_NAME = f"{DAGGER} needs group labels at test time"
-_MOST_REPEATS = 4
+_MAX_REPEATS = 4
 INTERVAL, SPREAD = "95% interval", "±1 std over seeds"
 
 
@@ -51,7 +51,7 @@ def make_marks(rows: pd.DataFrame, names: list[str], styles: Styles) -> pd.DataF
     records = rows.to_dict("records")
     marks["dotted"] = np.array([needs_group_labels(row) for row in records], bool)
     marks["text"] = [_text(row) for row in records]
-    if rows.loc[processed, "postprocess"].nunique() == 1 and processed.sum() > _MOST_REPEATS:
+    if rows.loc[processed, "postprocess"].nunique() == 1 and processed.sum() > _MAX_REPEATS:
         marks.loc[processed, "text"] = ""  # the legend names the method
     return marks
 

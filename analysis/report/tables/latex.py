@@ -10,7 +10,7 @@ from analysis.report.tables.table import Column, Entry, Row, Table
 
 # Of small type below a table's head, on the 4.8 by 7.6 inches that the article class leaves.
 _PAGE_LINES, _LINE_CHARACTERS = 46, 80
-_MOST_COLUMNS = 7
+_MAX_COLUMNS = 7
 _ENTRY_WIDTH, _TITLE_WIDTH = 26, 12
 
 
@@ -24,7 +24,7 @@ def to_latex(table: Table) -> str:
 def _column_runs(table: Table) -> list[list[int]]:
     """Each run starts with the first column, which names the rows."""
     rest = len(table.columns) - 1
-    runs = -(-rest // (_MOST_COLUMNS - 1))
+    runs = -(-rest // (_MAX_COLUMNS - 1))
     return [[0, *range(1 + n * rest // runs, 1 + (n + 1) * rest // runs)] for n in range(runs)]
 
 

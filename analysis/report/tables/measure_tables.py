@@ -6,7 +6,7 @@ import pandas as pd
 
 from analysis.measures.metrics import DEPLOYED, DEPLOYED_MEASURES, METRICS, OTHER_FMRS, group_column
 from analysis.report.style import metric_name
-from analysis.report.tables.number_format import UNDEFINED, Precision, count, seed_count
+from analysis.report.tables.number_format import UNDEFINED, NumberFormat, count, seed_count
 from analysis.report.tables.table import Column, Entry, Table
 from analysis.report.view import View
 
@@ -53,14 +53,18 @@ def _title(metric: str) -> str:
 
 def _entries(rows: pd.DataFrame) -> Callable[[str, str], Entry]:
     """Looks up a label's entry for a metric. The rows are those of one column."""
-    precision = Precision.of(rows["value"], rows["high"] - rows["low"])
+    number_format = NumberFormat.of(rows["value"], rows["high"] - rows["low"])
     entries = {}
     for row in rows.itertuples():
-        details = precision.interval(row.low, row.high)
+        details = number_format.interval(row.low, row.high)
         if pd.notna(row.fair):
-            details.append(f"fair {precision.number(row.fair)} ({precision.number(row.fair_high)})")
+            details.append(
+                f"fair {number_format.number(row.fair)} ({number_format.number(row.fair_high)})"
+            )
         is_count = row.metric.partition("/")[0] in _COUNTS
-        entry = Entry(count(row.value)) if is_count else Entry(precision.number(row.value), details)
+        entry = (
+            Entry(count(row.value)) if is_count else Entry(number_format.number(row.value), details)
+        )
         entries[row.label, row.metric] = entry
     return lambda label, metric: entries.get((label, metric), Entry(UNDEFINED))
 

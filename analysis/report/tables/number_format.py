@@ -12,7 +12,7 @@ _MINUS = "\N{MINUS SIGN}"
 
 
 @dataclass(frozen=True)
-class Precision:
+class NumberFormat:
     # None for scientific notation.
     decimals: int | None
 

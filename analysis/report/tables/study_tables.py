@@ -10,7 +10,7 @@ from analysis.measures.metrics import format_rate
 from analysis.report.style import metric_name
 from analysis.report.tables.number_format import UNDEFINED, count
 from analysis.report.tables.table import Column, Entry, Row, Table
-from analysis.results.study_summary import StudyNotes
+from analysis.results.study_summary import StudySummary
 from analysis.verdicts.findings import Findings
 
 Parts = tuple[str, list[Column], Sequence[Row], pd.DataFrame]
@@ -29,7 +29,7 @@ def study_tables(findings: Findings) -> dict[str, Table]:
     return {name: Table(name, *part, notes) for name, part in parts.items() if part[2]}
 
 
-def _cells(study: StudyNotes) -> Parts:
+def _cells(study: StudySummary) -> Parts:
     records: list[dict[str, Any]] = []
     body = []
     for name, cell in study.cells.items():
@@ -53,7 +53,7 @@ def _cells(study: StudyNotes) -> Parts:
     )
 
 
-def _differences(study: StudyNotes) -> Parts:
+def _differences(study: StudySummary) -> Parts:
     rows = [
         (name, cell.baseline, key, theirs, own)
         for name, cell in study.cells.items()
@@ -97,7 +97,7 @@ def _share(value: float) -> str:
     return UNDEFINED if pd.isna(value) else f"{value:.0%}"
 
 
-def _data(study: StudyNotes) -> Parts:
+def _data(study: StudySummary) -> Parts:
     sets = [*study.training_data.items(), *study.datasets.items()]
     body = [
         [

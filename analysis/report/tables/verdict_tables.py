@@ -7,7 +7,7 @@ import pandas as pd
 from analysis.measures.metrics import METRICS
 from analysis.report.pareto.marks import needs_group_labels
 from analysis.report.style import DAGGER, metric_name
-from analysis.report.tables.number_format import UNDEFINED, Precision, seed_count
+from analysis.report.tables.number_format import UNDEFINED, NumberFormat, seed_count
 from analysis.report.tables.table import Column, Entry, Table
 from analysis.report.view import View
 from analysis.verdicts.paired_test import BETTER, WORSE
@@ -32,14 +32,14 @@ def comparison_table(view: View) -> Table | None:
     rows = view.rows_of(view.findings.comparisons)
     if rows.empty:
         return None
-    precisions, several = _precisions(rows, "value"), rows["baseline"].nunique() > 1
+    formats, several = _formats(rows, "value"), rows["baseline"].nunique() > 1
     body = [
         [
             Entry(view.model_name(row.label), [f"against {row.baseline}"] * several),
             Entry(metric_name(row.metric)),
-            Entry(precisions[row.metric].number(row.value)),
-            Entry(precisions[row.metric].number(row.baseline_value)),
-            *_judgement(row, precisions[row.metric]),
+            Entry(formats[row.metric].number(row.value)),
+            Entry(formats[row.metric].number(row.baseline_value)),
+            *_judgement(row, formats[row.metric]),
         ]
         for row in rows.itertuples()
     ]
@@ -63,13 +63,13 @@ def effect_table(view: View) -> Table | None:
     rows = view.rows_of(view.findings.effects)
     if rows.empty:
         return None
-    precisions = _precisions(rows, "difference")
+    formats = _formats(rows, "difference")
     body = [
         [
             Entry(f"{row.factor}: {row.level}", [f"against {row.reference}"]),
             Entry(metric_name(row.metric)),
             Entry(f"{row.cells:.0f}"),
-            *_judgement(row, precisions[row.metric]),
+            *_judgement(row, formats[row.metric]),
         ]
         for row in rows.itertuples()
     ]
@@ -99,7 +99,7 @@ def front_table(view: View) -> Table | None:
     if rows.empty:
         return None
     rows = rows.sort_values(["on_front", "front_chance"], ascending=False, kind="stable")
-    precisions = {n: Precision.of(rows[n], rows[f"{n}_high"] - rows[f"{n}_low"]) for n in names}
+    formats = {n: NumberFormat.of(rows[n], rows[f"{n}_high"] - rows[f"{n}_low"]) for n in names}
     body = [
         [
             Entry(
@@ -110,7 +110,7 @@ def front_table(view: View) -> Table | None:
             Entry(UNDEFINED if pd.isna(row["front_chance"]) else f"{row['front_chance']:.0%}"),
             *(
                 Entry(p.number(row[name]), p.interval(row[f"{name}_low"], row[f"{name}_high"]))
-                for name, p in precisions.items()
+                for name, p in formats.items()
             ),
         ]
         for row in rows.to_dict("records")
@@ -133,19 +133,19 @@ def front_table(view: View) -> Table | None:
     )
 
 
-def _precisions(rows: pd.DataFrame, column: str) -> dict[str, Precision]:
+def _formats(rows: pd.DataFrame, column: str) -> dict[str, NumberFormat]:
     return {
-        metric: Precision.of(part[column], part["high"] - part["low"])
+        metric: NumberFormat.of(part[column], part["high"] - part["low"])
         for metric, part in rows.groupby("metric")
     }
 
 
-def _judgement(row: Any, precision: Precision) -> list[Entry]:
-    interval = precision.interval(row.low, row.high, signed=True)
+def _judgement(row: Any, number_format: NumberFormat) -> list[Entry]:
+    interval = number_format.interval(row.low, row.high, signed=True)
     low, high = METRICS[row.metric].bounds
     tone = row.verdict if row.verdict in (BETTER, WORSE) else ""
     return [
-        Entry(precision.number(row.difference, signed=True), interval),
-        Entry("none" if row.detectable > high - low else precision.number(row.detectable)),
+        Entry(number_format.number(row.difference, signed=True), interval),
+        Entry("none" if row.detectable > high - low else number_format.number(row.detectable)),
         Entry(row.verdict, footnotes=list(row.flags), tone=tone),
     ]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from analysis.errors import InputError
 from analysis.io.tables import _regular_cells, find_column, read_table, write_csv
-from analysis.io.text_table import Layout
+from analysis.io.text_table import Dialect
 
 PLAIN = "method,tmr,pairs\nÅrc,0.7409,1200\nNA,0.5,7\n"
 
@@ -112,13 +112,13 @@ CELLS = st.sampled_from(["a", "b", "", "NA", '"x,y"', '"x""y"']) | st.text(
 
 @given(st.lists(st.tuples(CELLS, CELLS), max_size=4), st.sampled_from(",;\t"))
 def test_the_quick_split_gives_the_cells_and_lines_of_the_careful_one(rows, delimiter):
-    layout = Layout(delimiter, ["a", "b"], header_line=2)
-    text = "\n".join(map(delimiter.join, [["Title"], layout.header, *rows]))
-    if (quick := _regular_cells(text, layout)) is not None:
-        assert quick.to_dict("index") == layout.cells(text).to_dict("index")
+    dialect = Dialect(delimiter, ["a", "b"], header_line=2)
+    text = "\n".join(map(delimiter.join, [["Title"], dialect.header, *rows]))
+    if (quick := _regular_cells(text, dialect)) is not None:
+        assert quick.to_dict("index") == dialect.cells(text).to_dict("index")
 
 
 def test_a_regular_table_is_not_split_cell_by_cell(tmp_path, monkeypatch):
-    monkeypatch.delattr(Layout, "cells")
+    monkeypatch.delattr(Dialect, "cells")
     table = read(tmp_path, 'name,x\n"a,b",1.\nc,.5\nd,-Inf\ne,1e999\n')
     assert table["x"].tolist() == [1, 0.5, -np.inf, np.inf]

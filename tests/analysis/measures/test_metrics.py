@@ -24,7 +24,7 @@ def gini(rates):
 
 
 def scores_of(groups, capacity=10**6, block_size=10**6):
-    """`groups` maps each name to its genuine and its impostor scores."""
+    """`groups` maps each name to its mated and its impostor scores."""
     blocks = [
         Block(group, part, np.zeros(len(part), int), np.full(len(part), right))
         for group, kinds in enumerate(groups.values())
@@ -140,9 +140,9 @@ def test_the_older_measures_use_the_population_deviation():
 @pytest.mark.parametrize("capacity", [150, 20_000])
 def test_tmr_at_other_fmrs_is_exact_within_the_tail_and_close_beyond_it(capacity):
     rng = np.random.default_rng(0)
-    genuine, impostor = rng.normal(0.3, 0.1, 3000), rng.normal(0, 0.1, 12_000)
-    measures = measure(scores_of({"all": (genuine, impostor)}, capacity), 0.01)
-    expected = [np.mean(genuine >= np.sort(impostor)[-count]) for count in (1200, 120, 12, 1)]
+    mated, impostor = rng.normal(0.3, 0.1, 3000), rng.normal(0, 0.1, 12_000)
+    measures = measure(scores_of({"all": (mated, impostor)}, capacity), 0.01)
+    expected = [np.mean(mated >= np.sort(impostor)[-count]) for count in (1200, 120, 12, 1)]
     found = [measures[f"tmr@1e-{power}"] for power in (1, 2, 3, 4)]
     assert found[1:] == pytest.approx(expected[1:], abs=1e-12)
     assert found[0] == pytest.approx(expected[0], abs=1e-12 if capacity > 1200 else 2e-3)
@@ -164,14 +164,14 @@ def test_one_group_has_no_fairness_measures():
 @pytest.mark.parametrize("separation", [0, 0.2, 0.5])
 def test_eer_agrees_with_scikit_learn_to_one_histogram_bin(separation):
     rng = np.random.default_rng(0)
-    genuine, impostor = rng.normal(separation, 0.1, 3000), rng.normal(0, 0.12, 20_000)
-    mated = np.arange(23_000) < 3000
-    fmr, tmr, thresholds = roc_curve(mated, np.r_[genuine, impostor], drop_intermediate=False)
+    mated, impostor = rng.normal(separation, 0.1, 3000), rng.normal(0, 0.12, 20_000)
+    is_mated = np.arange(23_000) < 3000
+    fmr, tmr, thresholds = roc_curve(is_mated, np.r_[mated, impostor], drop_intermediate=False)
     crossing = np.abs(fmr - (1 - tmr)).argmin()
     nearby = np.abs(thresholds - thresholds[crossing]) <= 2 / BINS
     rates = (fmr + 1 - tmr)[nearby] / 2
 
-    groups = {"a": (genuine[:500], impostor[:9000]), "b": (genuine[500:], impostor[9000:])}
+    groups = {"a": (mated[:500], impostor[:9000]), "b": (mated[500:], impostor[9000:])}
     eer = equal_error_rate(scores_of(groups, capacity=5).histograms)
     # Every such rate is a multiple of 1 / 120,000, so whole numbers compare exactly.
     assert round(120_000 * rates.min()) <= round(120_000 * eer) <= round(120_000 * rates.max())
@@ -193,11 +193,11 @@ def test_rfw_scores_give_the_published_group_rates(real_data, model):
     false_matches = round(3000 * sum(float(published[f"{group}_FMR"]) for group in groups))
     measures = measure(scores_of(groups), (false_matches + 0.5) / 12_000)
 
-    for group, (genuine, _) in groups.items():
+    for group, (mated, _) in groups.items():
         assert measures[f"fmr/{group}"] == pytest.approx(float(published[f"{group}_FMR"]), abs=1e-9)
         # The published threshold lies below ours, between two impostor scores.
         between = sum(
-            float(published["rates_threshold"]) <= s < measures["threshold"] for s in genuine
+            float(published["rates_threshold"]) <= s < measures["threshold"] for s in mated
         )
         assert measures[f"fnmr/{group}"] == pytest.approx(
             float(published[f"{group}_FNMR"]) + between / 3000, abs=1e-9

@@ -57,15 +57,15 @@ def test_z_and_t_norms(method):
 def test_norms_from_the_cohorts_own_pairs(method):
     expected = []
     for score, left in zip(COSINES, LEFT, strict=True):
-        scores, mated = cohort_scores(combinations(rows_like(COHORT, left), 2))
-        genuine, impostor = (NormalDist.from_samples(scores[kind]) for kind in (mated, ~mated))
+        scores, is_mated = cohort_scores(combinations(rows_like(COHORT, left), 2))
+        mated, impostor = (NormalDist.from_samples(scores[kind]) for kind in (is_mated, ~is_mated))
         if method == "M3":
             expected.append(impostor.zscore(score))
         elif method == "M4":
             model = LogisticRegression(class_weight="balanced", tol=1e-9)
-            expected.append(model.fit(scores[:, None], mated).predict_proba([[score]])[0, 1])
+            expected.append(model.fit(scores[:, None], is_mated).predict_proba([[score]])[0, 1])
         else:
-            expected.append(genuine.cdf(score) + impostor.cdf(score) - 1)
+            expected.append(mated.cdf(score) + impostor.cdf(score) - 1)
     undo = {"M3": np.asarray, "M4": expit, "M5": lambda x: np.sinh(x) * M5_LINEAR_WIDTH}[method]
     assert undo(rescored(ScoreNorm(method=method))) == pytest.approx(expected, abs=1e-5)
 
@@ -79,8 +79,8 @@ def test_fsn_is_the_published_formula_up_to_a_constant():
     cluster, scored_cluster = two_clusters()
 
     def threshold(rows):
-        scores, mated = cohort_scores(combinations(rows, 2))
-        fmr, _, thresholds = roc_curve(mated, scores, drop_intermediate=False)
+        scores, is_mated = cohort_scores(combinations(rows, 2))
+        fmr, _, thresholds = roc_curve(is_mated, scores, drop_intermediate=False)
         # Mated scores repeat an FMR. The first threshold with it is the impostor's own score.
         return thresholds[np.abs(fmr - 0.02).argmin()]
 
@@ -101,8 +101,8 @@ def test_fsn_reads_all_clusters_at_the_lowest_fmr_that_all_resolve():
 def test_faircal_averages_beta_calibrations():
     cluster, scored_cluster = two_clusters()
     _, left, right = within_group_pairs(COHORT)
-    scores, mated = cohort_scores(zip(left, right, strict=True))
-    weights = np.array([len(mated) / 2 / (mated == each).sum() for each in mated])
+    scores, is_mated = cohort_scores(zip(left, right, strict=True))
+    weights = np.array([len(is_mated) / 2 / (is_mated == each).sum() for each in is_mated])
 
     def features(cosines):
         return np.stack([np.log((1 + cosines) / 2), -np.log((1 - cosines) / 2)], axis=1)
@@ -112,7 +112,7 @@ def test_faircal_averages_beta_calibrations():
         used = (cluster[left] == index) | (cluster[right] == index)
         for columns in ([0, 1], [1], [0]):
             model = LogisticRegression(C=INVERSE_PENALTY, tol=1e-12, max_iter=10_000)
-            model.fit(features(scores[used])[:, columns], mated[used], weights[used])
+            model.fit(features(scores[used])[:, columns], is_mated[used], weights[used])
             if columns == [0, 1]:
                 rising = list(np.flatnonzero(model.coef_[0] > 0))
             if columns == rising:

@@ -33,11 +33,11 @@ def unit(vector):
     return vector / np.sqrt(vector @ vector)
 
 
-def assert_scores(protocol, embeddings, labels, genuine, impostor):
+def assert_scores(protocol, embeddings, labels, mated, impostor):
     scores, _ = protocol.scores(embeddings, labels, 0.1)
-    assert np.sort(scores.genuine["score"]) == pytest.approx(sorted(genuine))
+    assert np.sort(scores.mated["score"]) == pytest.approx(sorted(mated))
     assert np.sort(scores.tail["score"]) == pytest.approx(sorted(impostor))
-    assert [kind.sum() for kind in protocol.pair_counts(labels)] == [len(genuine), len(impostor)]
+    assert [kind.sum() for kind in protocol.pair_counts(labels)] == [len(mated), len(impostor)]
 
 
 @pytest.mark.parametrize("groups", [1, 2])
@@ -83,9 +83,9 @@ def test_identification(search, noisy):
     rows = [unit(row) for row in embeddings]
     for row in noisy:
         rows[row] = unit(sum(rows[r] for r in range(row % 6, 30, 6) if r not in noisy))
-    genuine = [rows[a] @ rows[b] for a, b in combinations(range(30), 2) if a % 6 == b % 6]
+    mated = [rows[a] @ rows[b] for a, b in combinations(range(30), 2) if a % 6 == b % 6]
     impostor = [rows[a] @ other for a in range(30) for other in rows[30:]]
-    assert_scores(protocol, embeddings, labels, genuine, impostor)
+    assert_scores(protocol, embeddings, labels, mated, impostor)
     hits = [
         all(rows[probe] @ rows[mate] > rows[probe] @ other for other in rows[30:])
         for probe, mate in permutations(range(30), 2)
@@ -120,5 +120,5 @@ def test_blocks_larger_than_a_part_reduce_as_one_sorted_list_does(monkeypatch, d
     impostors = np.sort(cosines[left, right][identity[left] != identity[right]])[::-1]
     assert scores.tail_floor == impostors[500]
     assert scores.tail["score"].tolist() == impostors[impostors > impostors[500]].tolist()
-    assert scores.fixed[1] == (impostors >= 0.25).sum() and len(scores.genuine) == 20 * 45
+    assert scores.fixed[1] == (impostors >= 0.25).sum() and len(scores.mated) == 20 * 45
     assert (scores.histograms.impostor[0] == count_bins(impostors, COSINES)).all()

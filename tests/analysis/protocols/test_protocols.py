@@ -44,22 +44,22 @@ def score_each(embeddings, labels, pairs):
         for a, b in pairs
     ]
     group = [labels.group[a] for a, _ in pairs]
-    mated = [labels.identity[a] == labels.identity[b] for a, b in pairs]
-    return np.array(cosines), np.array(group, int), np.array(mated, bool)
+    is_mated = [labels.identity[a] == labels.identity[b] for a, b in pairs]
+    return np.array(cosines), np.array(group, int), np.array(is_mated, bool)
 
 
 def assert_measures_by_counting(protocol, embeddings, labels, pairs, percent):
-    cosines, group, mated = score_each(embeddings, labels, pairs)
-    impostors = cosines[~mated]
+    cosines, group, is_mated = score_each(embeddings, labels, pairs)
+    impostors = cosines[~is_mated]
     allowed = [s for s in impostors if 100 * (impostors >= s).sum() <= percent * len(impostors)]
     accepted = cosines >= min(allowed) if allowed else cosines > impostors.max()
     measures = protocol.measure(embeddings, labels, percent / 100)
     assert measures["threshold"] == pytest.approx(min(allowed, default=impostors.max()), abs=1e-12)
     kinds = {
-        "genuines": mated,
-        "impostors": ~mated,
-        "false_matches": accepted & ~mated,
-        "false_non_matches": ~accepted & mated,
+        "genuines": is_mated,
+        "impostors": ~is_mated,
+        "false_matches": accepted & ~is_mated,
+        "false_non_matches": ~accepted & is_mated,
     }
     for kind, chosen in kinds.items():
         assert measures[kind] == chosen.sum()
@@ -68,9 +68,9 @@ def assert_measures_by_counting(protocol, embeddings, labels, pairs, percent):
                 assert measures[f"{kind}/{name}"] == chosen[group == index].sum()
 
 
-def ten_folds_by_loop(cosines, mated):
+def ten_folds_by_loop(cosines, is_mated):
     def accuracy(indices, threshold):
-        return np.mean((2 - 2 * cosines[indices] < threshold) == mated[indices])
+        return np.mean((2 - 2 * cosines[indices] < threshold) == is_mated[indices])
 
     results, start = [], 0
     for fold in range(10):
@@ -100,9 +100,10 @@ def test_pair_counts_equal_a_count_of_the_pairs(sizes):
     pairs = within_group_pairs(labels)
     listed = PairList(np.array(pairs[::2], np.int64).reshape(-1, 2))
     for protocol, chosen in ((AllPairs(), pairs), (listed, pairs[::2])):
-        _, group, mated = score_each(embeddings_of(labels), labels, chosen)
+        _, group, is_mated = score_each(embeddings_of(labels), labels, chosen)
         expected = [
-            [(kind & (group == g)).sum() for g in range(len(sizes))] for kind in (mated, ~mated)
+            [(kind & (group == g)).sum() for g in range(len(sizes))]
+            for kind in (is_mated, ~is_mated)
         ]
         assert [counts.tolist() for counts in protocol.pair_counts(labels)] == expected
 
@@ -119,17 +120,17 @@ def test_groups_of_images_and_strata_limit_the_pairs():
 def test_a_fixed_threshold_gives_the_deployed_rates_even_below_the_tail():
     labels = labels_of([[6] * 40, [6] * 30])
     embeddings = embeddings_of(labels).astype(np.float32)
-    cosines, group, mated = score_each(embeddings, labels, within_group_pairs(labels))
+    cosines, group, is_mated = score_each(embeddings, labels, within_group_pairs(labels))
     measures = AllPairs(100).assess(embeddings, labels, 0.01, fixed_threshold=-0.6).measures
-    assert measures["deployed_tmr"] == pytest.approx(np.mean(cosines[mated] >= -0.6))
-    expected = [np.mean(cosines[~mated & (group == g)] >= -0.6) for g in (0, 1)]
+    assert measures["deployed_tmr"] == pytest.approx(np.mean(cosines[is_mated] >= -0.6))
+    expected = [np.mean(cosines[~is_mated & (group == g)] >= -0.6) for g in (0, 1)]
     assert [measures["deployed_fmr/a"], measures["deployed_fmr/b"]] == pytest.approx(expected)
     assert measures["deployed_worst_fmr"] == pytest.approx(max(expected))
 
 
 def test_pair_counts_go_beyond_32_bits():
-    genuine, impostor = AllPairs().pair_counts(labels_of([[70_000, 70_000]]))
-    assert (genuine.tolist(), impostor.tolist()) == ([70_000 * 69_999], [70_000**2])
+    mated, impostor = AllPairs().pair_counts(labels_of([[70_000, 70_000]]))
+    assert (mated.tolist(), impostor.tolist()) == ([70_000 * 69_999], [70_000**2])
 
 
 def test_scores_name_the_identities_at_both_ends():
@@ -137,8 +138,8 @@ def test_scores_name_the_identities_at_both_ends():
     embeddings, pairs = embeddings_of(labels), within_group_pairs(labels)
     scores, _ = AllPairs(3).scores(embeddings, labels, 0.5)
     cosines, _, _ = score_each(embeddings, labels, pairs)
-    assert (len(scores.genuine), len(scores.tail)) == (9, 22)
-    for pair in np.concatenate([scores.genuine, scores.tail]):
+    assert (len(scores.mated), len(scores.tail)) == (9, 22)
+    for pair in np.concatenate([scores.mated, scores.tail]):
         ends = pairs[np.abs(cosines - pair["score"]).argmin()]
         assert {pair["left"], pair["right"]} == set(labels.identity[list(ends)])
 
@@ -153,10 +154,10 @@ def test_a_collapsed_network_matches_nothing(value):
 @pytest.mark.parametrize("count", [10, 60, 137])
 def test_ten_fold_accuracy_equals_a_plain_loop(count):
     rng = np.random.default_rng(count)
-    mated = rng.random(count) < 0.5
-    cosines = rng.normal(0.3 * mated, 0.2)
-    successes = fold_successes(cosines, mated, contiguous_folds(count))
-    assert successes.mean() == pytest.approx(ten_folds_by_loop(cosines, mated))
+    is_mated = rng.random(count) < 0.5
+    cosines = rng.normal(0.3 * is_mated, 0.2)
+    successes = fold_successes(cosines, is_mated, contiguous_folds(count))
+    assert successes.mean() == pytest.approx(ten_folds_by_loop(cosines, is_mated))
 
 
 def test_a_pair_list_scores_its_own_pairs_with_an_accuracy_for_each_group():
@@ -165,8 +166,8 @@ def test_a_pair_list_scores_its_own_pairs_with_an_accuracy_for_each_group():
     pairs = np.random.default_rng(2).permutation(within_group_pairs(labels))[:100]
     assert_measures_by_counting(PairList(pairs), embeddings, labels, pairs, 10)
 
-    cosines, group, mated = score_each(embeddings, labels, pairs)
-    expected = [ten_folds_by_loop(cosines[group == g], mated[group == g]) for g in range(2)]
+    cosines, group, is_mated = score_each(embeddings, labels, pairs)
+    expected = [ten_folds_by_loop(cosines[group == g], is_mated[group == g]) for g in range(2)]
     measures = PairList(pairs).measure(embeddings, labels, 0.1)
     assert [measures["accuracy/a"], measures["accuracy/b"]] == pytest.approx(expected)
     assert measures["accuracy"] == pytest.approx(sum(expected) / 2)

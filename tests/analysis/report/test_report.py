@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from analysis.fronts.front import SYNTHETIC_NOTE
 from analysis.report.write import write_report
-from analysis.results.study_summary import RunNotes
+from analysis.results.study_summary import RunSummary
 from testbed.simulation import People
 from tests.analysis.report.support import compile_latex
 from tests.analysis.simulated import simulated_findings
@@ -34,7 +34,9 @@ def findings():
         postprocess=["score_norm"],
         factors={cell: {"<u>head": cell} for cell in CELLS},
     )
-    failed = RunNotes(name="<s>trial 7", cell=CELLS[1], trial="f00", seed=0, error=None, curves={})
+    failed = RunSummary(
+        name="<s>trial 7", cell=CELLS[1], trial="f00", seed=0, error=None, curves={}
+    )
     runs = [*found.study.runs, failed.model_copy(update={"error": ERROR})]
     changes = {"name": "</title><script>alert(1)", "runs": runs, "run_url": RUN_URL}
     return replace(found, study=found.study.model_copy(update=changes))

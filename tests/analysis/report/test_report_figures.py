@@ -95,11 +95,11 @@ def test_the_forest_plot_puts_each_interval_beside_its_model(findings):
 
 
 def test_det_curves_and_tails_agree_with_counting_scores(findings):
-    impostor, genuine = np.random.default_rng(0).normal([[0], [0.4]], 0.12, (2, 5000))
-    counts = (count_bins(scores, COSINES)[None] for scores in (impostor, genuine))
+    impostor, mated = np.random.default_rng(0).normal([[0], [0.4]], 0.12, (2, 5000))
+    counts = (count_bins(scores, COSINES)[None] for scores in (impostor, mated))
     histograms = {("unseen", "A"): (Histograms(("all",), COSINES, *counts), 0.25)}
     view = make_views(replace(findings, histograms=histograms))[0]
-    rates = [(impostor >= 0.25).mean(), (genuine < 0.25).mean()]
+    rates = [(impostor >= 0.25).mean(), (mated < 0.25).mean()]
     _, dot = det_figure(view).axes[0].lines
     assert 10 ** dot.get_xydata()[0] == pytest.approx(rates)
     tails = tail_figure(view).axes[0].lines[:2]
@@ -155,7 +155,7 @@ def test_one_run_without_groups_says_what_is_missing_and_is_written_alike_twice(
 def test_a_study_with_no_finished_trial_has_a_report(tmp_path):
     study = simulated_study(cells=2, seeds=[0])
     runs = [run.model_copy(update={"error": "out of memory"}) for run in study.runs]
-    notes = study.notes().model_copy(update={"runs": runs, "evidence": {}})
+    notes = study.summary().model_copy(update={"runs": runs, "evidence": {}})
     write_report(analyse(notes, study.results().assign(status="failed"), study.files.get), tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "2 runs: out of memory" in page and "No trial has finished" in page

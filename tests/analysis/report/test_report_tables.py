@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from analysis.report.tables.latex import to_latex
-from analysis.report.tables.number_format import Precision
+from analysis.report.tables.number_format import NumberFormat
 from analysis.report.tables.table import Column, Entry, Table, to_markdown
 from tests.analysis.report.support import compile_latex
 
@@ -94,8 +94,8 @@ def test_a_part_of_a_table_carries_its_own_footnotes():
     ],
 )
 def test_precision_follows_the_interval(value, width, shown):
-    assert Precision.of(pd.Series([value]), pd.Series([width])).number(value) == shown
+    assert NumberFormat.of(pd.Series([value]), pd.Series([width])).number(value) == shown
 
 
 def test_an_interval_that_just_misses_zero_does_not_seem_to_touch_it():
-    assert Precision(3).interval(0.0002, 0.08, signed=True) == ["[+2e-4, +0.080]"]
+    assert NumberFormat(3).interval(0.0002, 0.08, signed=True) == ["[+2e-4, +0.080]"]

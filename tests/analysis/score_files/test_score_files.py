@@ -7,7 +7,7 @@ import pytest
 from analysis.errors import InputError
 from analysis.io import text_table
 from analysis.score_files import tables_in_blocks
-from analysis.score_files.column_roles import Choice
+from analysis.score_files.column_roles import ColumnFlags
 from analysis.score_files.read import read_pairs
 
 ROWS = 120
@@ -43,7 +43,7 @@ def read(tmp_path):
         if isinstance(content, pd.DataFrame):
             content = content.to_csv(index=False)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_pairs(tmp_path / name, Choice(**choice), distance=distance)
+        return read_pairs(tmp_path / name, ColumnFlags(**choice), distance=distance)
 
     return read
 
@@ -98,9 +98,9 @@ def test_every_way_of_saving_reads_the_same(read, content):
     [("plain", 1), ("decimal commas", 1), ("trailing separators", 1), ("blank row", 2)],
 )
 def test_only_the_first_block_and_odd_ones_take_the_slow_reader(read, monkeypatch, name, slow):
-    calls, tolerant = [], text_table.Layout.cells
+    calls, tolerant = [], text_table.Dialect.cells
     monkeypatch.setattr(
-        text_table.Layout, "cells", lambda *given: calls.append(1) or tolerant(*given)
+        text_table.Dialect, "cells", lambda *given: calls.append(1) or tolerant(*given)
     )
     read(SAVED[name])
     assert len(calls) == slow < len(SAVED[name]) // 1200

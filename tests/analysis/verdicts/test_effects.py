@@ -36,7 +36,7 @@ def test_a_contrast_has_one_verdict_where_two_cells_share_the_baselines_runs():
         if row["cell"] == "x":
             study.rows.append(row | {"cell": "twin"})
             study.settings.append(settings)
-    notes = study.notes()
+    notes = study.summary()
     for name, level in {"twin": "none", "y": "group"}.items():
         place = {"variant": "Other", "factors": {"weighting": level}}
         notes.cells[name] = notes.cells["y"].model_copy(update=place)
@@ -67,7 +67,7 @@ def test_a_contrast_has_one_verdict_whichever_table_shows_it(baseline):
 
 
 def test_importance_goes_to_the_setting_that_matters_once_there_are_enough_trials():
-    notes = simulated_study(cells=["A"], seeds=[], search_trials=0).notes()
+    notes = simulated_study(cells=["A"], seeds=[], search_trials=0).summary()
     notes.cells["A"].searched = ["lr", "k", "sampling"]
     random = np.random.default_rng(0)
     trials = pd.DataFrame({"lr": random.random(60), "sampling": random.choice(["a", "b"], 60)})
@@ -89,7 +89,7 @@ def test_an_effect_over_several_cells_is_flagged_for_their_unequal_training():
     grid = {f"{a} {b}": {"head": a, "backbone": b} for a, b in itertools.product("xy", "sl")}
     methods = dict.fromkeys(grid, method(groups=2))
     study = SimulatedStudy(methods, {"test": People(0, 2, 20, 3)}, factors=grid, objectives=["tmr"])
-    notes = study.notes()
+    notes = study.summary()
     for name in ("y s", "y l"):
         notes.cells[name].total_epochs = 9
     effects = analyse(notes, study.results(), study.files.__getitem__).effects

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from analysis.results.study_summary import CellNotes
+from analysis.results.study_summary import CellSummary
 from analysis.verdicts.analyse import analyse
 from analysis.verdicts.comparisons import BELOW_FLOOR, _levelled_down, unequal_effort
 from analysis.verdicts.conclusion import conclusion
-from orchestrator.outputs.summarise import study_notes
+from orchestrator.outputs.summarise import summarise_study
 from testbed.simulated_study import SimulatedStudy
 from testbed.simulation import Method, People
 from tests.analysis.simulated import method, simulated_study
-from tests.orchestrator.support import new_schedule, small_study
+from tests.orchestrator.support import new_planner, small_study
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +23,8 @@ def findings():
     methods = {
         "Base": uneven,
         "Same": uneven,
-        "Fairer": replace(uneven, impostor=[0, 0], genuine=[3.2, 4.0]),
-        "Levelled": replace(uneven, genuine=[2.6, 2.6]),
+        "Fairer": replace(uneven, impostor=[0, 0], mated=[3.2, 4.0]),
+        "Levelled": replace(uneven, mated=[2.6, 2.6]),
     }
     sets = {name: People(seed, 2, 70, 3) for seed, name in enumerate(["validation", "test"])}
     objectives = ["tmr", "fpd", "fnd"]
@@ -65,10 +65,10 @@ def test_the_front_has_chances_intervals_and_the_noise_curve(findings):
 
 def test_unequal_tuning_and_training_are_flagged():
     plain = {"baseline": "a", "variant": None, "factors": {}, "selected": {}, "differences": {}}
-    baseline = CellNotes(**plain, searched=[], search_trials=0, total_epochs=30)
+    baseline = CellSummary(**plain, searched=[], search_trials=0, total_epochs=30)
     changes = {"optimizer.lr": ("0.1", "searched"), "pair_loss.k": ("none", "searched")}
     changes |= {"sampler": ("random", "mated")}
-    cell = CellNotes(
+    cell = CellSummary(
         **plain | {"differences": changes},
         searched=["optimizer.lr", "pair_loss.k"],
         search_trials=24,
@@ -122,7 +122,7 @@ def test_what_a_study_could_not_test_is_not_called_indistinguishable():
 def test_a_data_set_that_nothing_is_scored_on_yet_has_an_empty_front(unscored):
     study = simulated_study(cells=1, identities=12, seeds=[0])
     results = study.results()
-    found = analyse(study.notes(), results[results["dataset"] != unscored], study.files.get)
+    found = analyse(study.summary(), results[results["dataset"] != unscored], study.files.get)
     assert {f.dataset: len(f.points) for f in found.fronts} == {
         "validation": 1,
         "unseen": 1,
@@ -141,7 +141,7 @@ def test_a_data_set_that_nothing_is_scored_on_yet_has_an_empty_front(unscored):
 def test_a_study_files_unequal_training_is_flagged(tmp_path, keys, flag):
     variants = f"variants={{A: {{}}, B: {{{keys}}}}}"
     study = small_study(tmp_path, "pretrain.epochs=1", variants, "baseline=A")
-    cells = study_notes(new_schedule(study).plan(), None).cells
+    cells = summarise_study(new_planner(study).plan(), None).cells
     assert f"Unequal training: {flag}" in next(unequal_effort(cells["B"], cells["A"]))
 
 
@@ -165,6 +165,6 @@ def test_without_validation_each_test_set_has_its_own_floor():
     study = SimulatedStudy(methods, sets, "Base", seeds=[0, 1], fmr=0.05)
     results = study.results()
     results["min_tmr"] = (results["dataset"] == "hard").astype(float)
-    found = analyse(study.notes(), results, study.files.__getitem__).comparisons
+    found = analyse(study.summary(), results, study.files.__getitem__).comparisons
     flags = found[found["metric"] == "fpd"].set_index("dataset")["flags"]
     assert BELOW_FLOOR in flags["hard"] and BELOW_FLOOR not in flags["easy"]

@@ -9,8 +9,8 @@ from pyarrow import fs
 
 from analysis.errors import InputError
 from analysis.results.mlflow_runs import all_runs, open_client, results_in_mlflow
+from orchestrator.cluster.connect import free_port
 from orchestrator.commands import pareto, status
-from orchestrator.ports import free_port
 from orchestrator.store.files import Files, stored_results
 from orchestrator.store.lock import hold_output
 from testbed.processes import end_tree, wait_for_port

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from analysis.errors import InputError
-from tests.orchestrator.support import printed, run_schedule, small_study
+from tests.orchestrator.support import printed, run_planner, small_study
 from tests.trainers.backbones.arcface_torch import arcface_torch_shapes
 from tests.trainers.support import TRAIN_IMAGES, assert_identical, build, make_context
 from trainers.saved import conversion
@@ -33,7 +33,7 @@ def trial(tmp_path_factory, faces):
     """A trial's folder, and what its study measured on the faces."""
     folder = tmp_path_factory.mktemp("study")
     study = small_study(folder, "trial.epochs=1", f"data.test.unseen={faces}")
-    run_schedule(study)
+    run_planner(study)
     (path,) = folder.rglob("model.pt")
     records = (json.loads(file.read_text()) for file in path.parent.glob("metrics/*.json"))
     return path.parent, next(r["measures"] for r in records if r["dataset"] == "unseen")

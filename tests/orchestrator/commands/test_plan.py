@@ -11,8 +11,8 @@ from orchestrator.commands import plan
 from orchestrator.commands.plan import summarise
 from tests.orchestrator.support import (
     command,
-    new_schedule,
-    run_schedule,
+    new_planner,
+    run_planner,
     small_study,
     stored_bytes,
     write_study,
@@ -70,19 +70,19 @@ SEARCH = {"trials": 3, "space": {"optimizer.lr": [0.02, 0.05, 0.1]}}
 
 
 def summary_of(study):
-    schedule = new_schedule(study)
-    return summarise(schedule.plan(), schedule.records)
+    planner = new_planner(study)
+    return summarise(planner.plan(), planner.records)
 
 
 def test_plan_foresees_the_runs_epochs_and_disk_and_learns_the_pace(tmp_path):
     study = small_study(tmp_path, search=SEARCH)
     before = summary_of(study)
     assert (before["runs_left"], before["epochs_left"]) == (4, 8) and before["hours_assume"]
-    epochs = next(run_schedule(study, limit=1)[0].trials()).state.epochs
+    epochs = next(run_planner(study, limit=1)[0].trials()).state.epochs
     during = summary_of(study)
     seconds = sum(epoch.seconds for epoch in epochs)
     assert during["hours_left"] * 3600 == pytest.approx(3 * seconds) and not during["hours_assume"]
-    run_schedule(study)
+    run_planner(study)
     assert 0.3 * before["bytes_left"] < stored_bytes(study) <= before["bytes_left"]
     assert summary_of(study)["bytes_left"] == 0
 
@@ -108,7 +108,7 @@ def test_plan_says_why_it_trains_again(tmp_path, search):
     def reasons(study):
         return summary_of(study)["cells"][0]["trains_again"]
 
-    run_schedule(study(), limit=1)
+    run_planner(study(), limit=1)
     assert reasons(study("seeds=[0, 1]")) == []
     assert reasons(study("data.split_seed=1")) == [
         "the training data, their decoding or their split changed"

@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 
-from orchestrator.ports import free_port
+from orchestrator.cluster.connect import free_port
 from testbed.processes import end_tree
 from tests.orchestrator.support import run_tracked, small_study
 

@@ -5,7 +5,7 @@ import pytest
 from analysis.errors import InputError
 from orchestrator.commands import export
 from orchestrator.planning.results_table import build_results
-from tests.orchestrator.support import run_schedule, small_study
+from tests.orchestrator.support import run_planner, small_study
 from trainers.embed import embed
 from trainers.saved.models import describe_model, load_backbone
 from trainers.worker import Worker
@@ -20,7 +20,7 @@ VARIANTS = {
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("adapted")
-    plan, _ = run_schedule(small_study(folder, variants=VARIANTS))
+    plan, _ = run_planner(small_study(folder, variants=VARIANTS))
     trials = {trial.cell: trial for trial in plan.trials()}
     return plan, trials, {c: folder / "runs/small/trials" / t.recipe.id for c, t in trials.items()}
 

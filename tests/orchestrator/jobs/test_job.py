@@ -12,8 +12,8 @@ from analysis.protocols.base import Protocol
 from orchestrator.jobs.run import as_failure
 from tests.orchestrator.support import (
     NoTracker,
-    new_schedule,
-    run_schedule,
+    new_planner,
+    run_planner,
     small_study,
     train,
     work_through,
@@ -29,7 +29,7 @@ def folder_of(study, job):
 
 
 def first_job(study):
-    return new_schedule(study).plan().ready()[0].job
+    return new_planner(study).plan().ready()[0].job
 
 
 def test_a_job_resumed_from_its_checkpoint_ends_with_the_same_weights(tmp_path):
@@ -39,7 +39,7 @@ def test_a_job_resumed_from_its_checkpoint_ends_with_the_same_weights(tmp_path):
     assert train(job, calm) is None
     assert train(replace(job, epoch=1, evaluations=()), broken) is None
     assert (folder_of(broken, job) / "checkpoint-0001.pt").exists()
-    run_schedule(broken)
+    run_planner(broken)
     weights = [torch.load(folder_of(study, job) / "model.pt") for study in (calm, broken)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert not list(folder_of(broken, job).glob("checkpoint*"))
@@ -48,10 +48,10 @@ def test_a_job_resumed_from_its_checkpoint_ends_with_the_same_weights(tmp_path):
 @pytest.mark.parametrize("edit", ["fmr=0.05", "data.test.more={format: synthetic, identities: 12}"])
 def test_a_new_threshold_or_test_set_trains_nothing_again(tmp_path, edit):
     study = small_study(tmp_path)
-    (job,) = run_schedule(study)[1]
+    (job,) = run_planner(study)[1]
     stored = [folder_of(study, job) / "model.pt", *folder_of(study, job).glob("embeddings/*.npy")]
     times = [path.stat().st_mtime_ns for path in stored]
-    plan, jobs = run_schedule(small_study(tmp_path, edit))
+    plan, jobs = run_planner(small_study(tmp_path, edit))
     assert [again.recipe.id for again in jobs] == [job.recipe.id]
     assert [path.stat().st_mtime_ns for path in stored] == times
     assert next(plan.trials()).status == "finished"
@@ -59,26 +59,26 @@ def test_a_new_threshold_or_test_set_trains_nothing_again(tmp_path, edit):
 
 def test_the_stored_measures_are_those_of_the_stored_embeddings_by_brute_force(tmp_path):
     study = small_study(tmp_path)
-    plan, (job,) = run_schedule(study)
+    plan, (job,) = run_planner(study)
     images = study.data.evaluation["validation"].images
     (path,) = folder_of(study, job).glob(f"embeddings/*{images.pixels_id}.npy")
     unit = np.load(path) / np.linalg.norm(np.load(path), axis=1, keepdims=True)
-    labels, genuine, impostor = images.labels, [], []
+    labels, mated, impostor = images.labels, [], []
     for a in range(len(unit)):
         for b in range(a):
             if labels.group[a] == labels.group[b]:
-                mated = labels.identity[a] == labels.identity[b]
-                (genuine if mated else impostor).append(unit[a] @ unit[b])
+                is_mated = labels.identity[a] == labels.identity[b]
+                (mated if is_mated else impostor).append(unit[a] @ unit[b])
     threshold = sorted(impostor, reverse=True)[len(impostor) // 10 - 1]
     measures = next(plan.trials()).measures["validation"]
-    assert (measures["genuines"], measures["impostors"]) == (len(genuine), len(impostor))
+    assert (measures["genuines"], measures["impostors"]) == (len(mated), len(impostor))
     assert measures["threshold"] == pytest.approx(threshold, abs=1e-6)
-    assert measures["tmr"] == pytest.approx(np.mean(np.array(genuine) >= threshold))
+    assert measures["tmr"] == pytest.approx(np.mean(np.array(mated) >= threshold))
 
 
 def test_divergence_names_the_step_and_spares_the_other_trials(tmp_path):
     study = small_study(tmp_path, variants={"Bad": {"optimizer.lr": 1e30}, "Good": {}})
-    plan, jobs = run_schedule(study)
+    plan, jobs = run_planner(study)
     bad, good = plan.trials()
     assert bad.failure.cause == "diverged" and "at step 2" in bad.failure.message
     assert "Traceback" in (folder_of(study, jobs[0]) / "log.txt").read_text()
@@ -88,7 +88,7 @@ def test_divergence_names_the_step_and_spares_the_other_trials(tmp_path):
 def test_validation_is_scored_once_and_its_last_point_is_the_result(tmp_path, monkeypatch):
     study, sizes, scores = small_study(tmp_path, "epochs=1"), [], Protocol.scores
     monkeypatch.setattr(Protocol, "scores", lambda *a: sizes.append(len(a[1])) or scores(*a))
-    (trial,) = run_schedule(study)[0].trials()
+    (trial,) = run_planner(study)[0].trials()
     assert sizes == [len(scored.images) for scored in study.data.evaluation.values()]
     assert trial.state.epochs[-1].validation["tmr"] == trial.value("tmr")
 
@@ -97,12 +97,12 @@ def test_a_fault_in_validation_costs_no_training(tmp_path, monkeypatch):
     study = small_study(tmp_path, "epochs=1")
     with monkeypatch.context() as patch:
         patch.setattr(Protocol, "scores", lambda *_: np.empty(1 << 50))
-        (trial,) = run_schedule(study)[0].trials()
+        (trial,) = run_planner(study)[0].trials()
     assert trial.failure.cause == "out_of_memory" and trial.state.has_model
     monkeypatch.delattr(Training, "run_epoch")
-    schedule = new_schedule(study, retry_failed=True)
-    work_through(schedule, NoTracker())
-    assert next(schedule.plan().trials()).status == "finished"
+    planner = new_planner(study, retry_failed=True)
+    work_through(planner, NoTracker())
+    assert next(planner.plan().trials()).status == "finished"
 
 
 @pytest.mark.filterwarnings("ignore:This (process|DataLoader)")

@@ -10,14 +10,14 @@ import pytest
 from analysis.errors import InputError
 from analysis.protocols.base import unit_rows
 from analysis.results.mlflow_runs import open_client, results_in_mlflow
-from orchestrator.outputs.summarise import study_notes
+from orchestrator.outputs.summarise import summarise_study
 from orchestrator.store.trial_folder import TrialFolder, embeddings_name
 from tests.orchestrator.support import (
     SMALL,
     command_without,
-    new_schedule,
+    new_planner,
     run_driver,
-    run_schedule,
+    run_planner,
     small_study,
 )
 
@@ -37,7 +37,7 @@ STUDY = {
 def swept(tmp_path_factory):
     """Trained first, and then given post-processing and a reference."""
     folder = tmp_path_factory.mktemp("analysis")
-    plan, _ = run_schedule(small_study(folder, **STUDY))
+    plan, _ = run_planner(small_study(folder, **STUDY))
     first = plan.cells["Paired"].finals[1].recipe.id
     shutil.copytree(f"{plan.study.output}/trials/{first}", folder / "old")
     keys = STUDY | {"postprocess": ["none", "score_norm", "fsn"], "references": {"Old": "old"}}
@@ -54,8 +54,8 @@ def stored_embeddings(outcome, trial, dataset):
 def test_adding_post_processing_trains_nothing_and_leaves_nothing_to_do(swept):
     folder, keys, before, outcome = swept
     assert {trial.recipe.id: trial.state.epochs for trial in outcome.plan.trials()} == before
-    assert new_schedule(small_study(folder, **keys)).plan().runs_left() == 0
-    assert new_schedule(small_study(folder, **STUDY)).plan().runs_left() == 0
+    assert new_planner(small_study(folder, **keys)).plan().runs_left() == 0
+    assert new_planner(small_study(folder, **STUDY)).plan().runs_left() == 0
 
 
 def test_every_run_has_a_row_for_each_data_set_and_post_processing(swept):
@@ -138,7 +138,7 @@ def test_damaged_evidence_is_named_and_then_scored_again(swept, tmp_path, caplog
     damaged.write_bytes(whole[:100])
     run_driver(study)
     assert "1 evidence file(s) are damaged" in caplog.text
-    plan, jobs = run_schedule(study)
+    plan, jobs = run_planner(study)
     assert (len(jobs), plan.runs_left()) == (1, 0)
     assert len(damaged.read_bytes()) == len(whole)
 
@@ -174,19 +174,19 @@ def test_a_test_set_that_a_method_cannot_serve_is_scored_without_it(tmp_path):
 def test_a_cohort_serves_where_there_is_no_validation(tmp_path):
     cohort = "data.cohort={format: synthetic, identities: 30}"
     study = small_study(tmp_path, cohort, "data.validation=none", "postprocess=score_norm")
-    (trial,) = run_schedule(study)[0].trials()
+    (trial,) = run_planner(study)[0].trials()
     assert trial.scored["unseen", "score_norm"]["threshold"] > trial.value("threshold", "unseen")
 
 
 def test_any_measure_can_be_searched_for(tmp_path):
     search = {"trials": 2, "space": {"head.margin": [0.1, 0.3]}}
     study = small_study(tmp_path, search=search, objectives=["TMR@1e-2", "garbe", "fdr"])
-    plan, _ = run_schedule(study)
+    plan, _ = run_planner(study)
     assert all(plan.cells["small"].finals[0].value(name) > 0 for name in study.objectives)
 
 
 def test_the_report_holds_no_credentials(tmp_path):
     tracking = "postgresql://al:hunter1@db/mlflow?sslmode=require&password=hunter2"
     study = small_study(tmp_path, f"tracking={tracking}", tracking=tracking)
-    notes = study_notes(new_schedule(study).plan(), None).model_dump_json()
+    notes = summarise_study(new_planner(study).plan(), None).model_dump_json()
     assert "hunter" not in notes and "db/mlflow?sslmode=require" in notes

@@ -15,8 +15,8 @@ from orchestrator.sweep_progress import Progress
 from tests.orchestrator.support import (
     NoTracker,
     by_formula,
-    new_schedule,
-    run_schedule,
+    new_planner,
+    run_planner,
     run_tracked,
     runs_in,
     small_study,
@@ -46,7 +46,7 @@ def halved(folder, *overrides):
 
 
 def test_both_ends_of_the_front_survive_on_a_fraction_of_the_epochs(tmp_path):
-    plan, jobs = run_schedule(halved(tmp_path), WORK)
+    plan, jobs = run_planner(halved(tmp_path), WORK)
     entry = plan.cells["small"]
     finished = [t.values["optimizer.lr"] for t in entry.search if t.status == "finished"]
     assert {0.01, 0.02} <= set(finished) and entry.selected == {"optimizer.lr": 0.02}
@@ -54,31 +54,31 @@ def test_both_ends_of_the_front_survive_on_a_fraction_of_the_epochs(tmp_path):
     assert sum(len(trial.state.epochs) for trial in entry.search) < 0.5 * 18 * 10
     assert len({(job.recipe.id, job.epoch) for job in jobs}) == len(jobs)
     assert all(job.evaluations == ("validation",) for job in jobs if job.epoch < 10)
-    assert run_schedule(halved(tmp_path), WORK)[1] == []
+    assert run_planner(halved(tmp_path), WORK)[1] == []
 
 
 @pytest.mark.parametrize(
     ("value", "goal"), [("true", 2), ("on", 2), ("off", 10), ("{rungs: 0.5}", 5)]
 )
 def test_early_stop_is_a_switch_or_has_settings(tmp_path, value, goal):
-    assert run_schedule(halved(tmp_path, f"search.early_stop={value}"), WORK, 1)[1][0].epoch == goal
+    assert run_planner(halved(tmp_path, f"search.early_stop={value}"), WORK, 1)[1][0].epoch == goal
 
 
 def test_a_search_too_small_to_halve_still_finishes_one_trial(tmp_path):
-    plan, _ = run_schedule(halved(tmp_path, "search.trials=2"), WORK)
+    plan, _ = run_planner(halved(tmp_path, "search.trials=2"), WORK)
     assert Counter(trial.status for trial in plan.trials()) == {"stopped": 1, "finished": 2}
 
 
 def test_a_promotion_stands_while_later_results_come_in(tmp_path):
-    schedule = new_schedule(halved(tmp_path, "search.sampler=random"))
-    dispatcher, held = Dispatcher(schedule, NoTracker(), Progress(schedule.study)), None
+    planner = new_planner(halved(tmp_path, "search.sampler=random"))
+    dispatcher, held = Dispatcher(planner, NoTracker(), Progress(planner.study)), None
     while job := dispatcher.next_job():
         if held is None and job.epoch > 1:
             held = job
         else:
-            dispatcher.job_ended(job, WORK(job, schedule.study))
+            dispatcher.job_ended(job, WORK(job, planner.study))
     # As after a crash: the held job is still owed, and the final seeds wait for it.
-    plan = new_schedule(schedule.study).plan()
+    plan = new_planner(planner.study).plan()
     assert [trial.job for trial in plan.ready()] == [held] and not plan.cells["small"].finals
 
 
@@ -87,17 +87,17 @@ def test_promoted_trials_that_diverge_make_room_for_the_next_best(tmp_path):
         late = epoch > 1 and settings["optimizer.lr"] <= 0.06
         return Failure("diverged", "nan") if late else score(settings, dataset, seed, epoch)
 
-    entry = run_schedule(halved(tmp_path), by_formula(best_diverge))[0].cells["small"]
+    entry = run_planner(halved(tmp_path), by_formula(best_diverge))[0].cells["small"]
     assert entry.selected == {"optimizer.lr": 0.07}
 
 
 def test_moving_a_rung_earlier_does_not_continue_the_stopped_trials(tmp_path):
-    run_schedule(halved(tmp_path, "search.early_stop={rungs: 0.4}"), WORK)
-    assert run_schedule(halved(tmp_path, "search.early_stop={rungs: 0.1}"), WORK)[1] == []
+    run_planner(halved(tmp_path, "search.early_stop={rungs: 0.4}"), WORK)
+    assert run_planner(halved(tmp_path, "search.early_stop={rungs: 0.1}"), WORK)[1] == []
 
 
 def test_the_sampler_is_never_told_early_values(tmp_path):
-    plan, _ = run_schedule(halved(tmp_path), WORK)
+    plan, _ = run_planner(halved(tmp_path), WORK)
     entry = plan.cells["small"]
     told = search.rebuild(plan, entry, optuna.samplers.RandomSampler()).trials
     for ours, theirs in zip(entry.search, told, strict=True):
@@ -130,8 +130,8 @@ def test_promoted_trials_train_as_if_never_paused_and_stopped_ones_are_marked(tm
         assert [point.step for point in points] == list(range(1, trial.goal + 1))
 
     # Without early stopping, the stopped trials go on from their checkpoints.
-    resumed = run_schedule(small_study(tmp_path, "epochs=3", search=keys))[0]
-    calm = run_schedule(small_study(tmp_path, "epochs=3", "output=calm", search=keys))[0]
+    resumed = run_planner(small_study(tmp_path, "epochs=3", search=keys))[0]
+    calm = run_planner(small_study(tmp_path, "epochs=3", "output=calm", search=keys))[0]
     for trial in calm.cells["small"].search:
         models = [Path(p.study.output, "trials", trial.recipe.id, MODEL) for p in (resumed, calm)]
         torch.testing.assert_close(*map(torch.load, models), rtol=0, atol=0)

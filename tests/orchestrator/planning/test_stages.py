@@ -15,9 +15,9 @@ from orchestrator.sweep_progress import Progress
 from tests.orchestrator.support import (
     NoTracker,
     by_formula,
-    new_schedule,
+    new_planner,
     run_driver,
-    run_schedule,
+    run_planner,
     runs_in,
     small_study,
 )
@@ -40,21 +40,21 @@ def staged(folder, *overrides, **keys):
 
 def test_a_stage_runs_once_per_seed_for_all_cells_and_plan_says_so(tmp_path):
     study = staged(tmp_path)
-    schedule = new_schedule(study)
-    summary = summarise(schedule.plan(), schedule.records)
+    planner = new_planner(study)
+    summary = summarise(planner.plan(), planner.records)
     shared = {stage["seed"]: stage["cells"] for stage in summary["stages"]}
     assert shared == {0: ["Base", "MvCoM"], 1: ["Base", "MvCoM"], 1000: ["MvCoM"]}
-    _, jobs = run_schedule(study, WORK)
+    _, jobs = run_planner(study, WORK)
     assert sum(job.epoch for job in jobs) == summary["epochs_left"] == 3 * 3 + (2 + 5 + 2) * 2
     order = [job.recipe.id for job in jobs]
     assert all(job.recipe.stage.id in order[:i] for i, job in enumerate(jobs) if job.recipe.stage)
 
 
 def test_idle_workers_train_later_stages_rather_than_propose_blindly(tmp_path):
-    schedule = new_schedule(staged(tmp_path, variants={"MvCoM": {"meta": "mvcom"}}))
-    dispatcher = Dispatcher(schedule, NoTracker(), Progress(schedule.study))
+    planner = new_planner(staged(tmp_path, variants={"MvCoM": {"meta": "mvcom"}}))
+    dispatcher = Dispatcher(planner, NoTracker(), Progress(planner.study))
     assert [job.recipe.seed for job in iter(dispatcher.next_job, None)] == [1000, 0, 1]
-    assert len(schedule.records.proposals) == 1
+    assert len(planner.records.proposals) == 1
 
 
 def test_a_stage_inherits_the_backbone_and_sizes_and_nothing_else(tmp_path):
@@ -71,7 +71,7 @@ def test_a_stage_inherits_the_backbone_and_sizes_and_nothing_else(tmp_path):
 
 
 def test_a_failed_stage_fails_its_trials_and_names_itself(tmp_path):
-    plan, jobs = run_schedule(staged(tmp_path), by_formula(lambda *_: Failure("diverged", "nan")))
+    plan, jobs = run_planner(staged(tmp_path), by_formula(lambda *_: Failure("diverged", "nan")))
     assert len(jobs) == 3 and len(plan.cells["MvCoM"].search) == 1 and not plan.runs_left()
     assert {trial.failure.message for trial in plan.trials()} == {"in pre-training, nan"}
     assert {trial.failure_log for trial in plan.trials()} == {
@@ -114,11 +114,11 @@ def test_weights_from_a_file_train_as_the_stage_that_wrote_them(swept, tmp_path)
     state = {f"module.{k}": v for k, v in torch.load(model_of(swept, expected.stage)).items()}
     torch.save({"state_dict_backbone": state, "epoch": 3}, tmp_path / "mine.pt")
     study = small_study(tmp_path, "data.meta=0.2", "weights=mine.pt")
-    (job,) = run_schedule(study)[1]
+    (job,) = run_planner(study)[1]
     found = torch.load(Path(study.output, "trials", job.recipe.id, "model.pt"))
     torch.testing.assert_close(found, torch.load(model_of(swept, expected)), rtol=0, atol=0)
     moved = small_study(tmp_path, "data.meta=0.2", f"weights={model_of(swept, expected.stage)}")
-    assert run_schedule(moved)[1] == []
+    assert run_planner(moved)[1] == []
 
 
 def test_a_new_head_starts_at_the_class_means(swept):

@@ -8,8 +8,8 @@ from orchestrator.store.files import Files
 from orchestrator.store.trial_folder import EpochRecord, TrialFolder
 from tests.orchestrator.support import (
     by_formula,
-    new_schedule,
-    run_schedule,
+    new_planner,
+    run_planner,
     small_study,
 )
 from trainers.recipe import MODEL
@@ -38,11 +38,11 @@ def test_a_cap_stops_cells_evenly_and_keeps_time_for_the_final_seeds(tmp_path, h
     }
     # A round of three trials takes 6 minutes, and the final seeds take 12.
     study, clock = small_study(tmp_path, f"max_hours={hours + 0.001}", **keys), Clock()
-    plan, _ = run_schedule(study, clock)
+    plan, _ = run_planner(study, clock)
     assert [len(entry.search) for entry in plan.cells.values()] == [rounds] * 3
     assert clock.minutes == 6 * rounds + 12
-    assert new_schedule(study).plan().runs_left() == 0
-    raised = run_schedule(small_study(tmp_path, "max_hours=9", **keys), clock)[0]
+    assert new_planner(study).plan().runs_left() == 0
+    raised = run_planner(small_study(tmp_path, "max_hours=9", **keys), clock)[0]
     assert [len(entry.search) for entry in raised.cells.values()] == [12] * 3
 
 
@@ -53,6 +53,6 @@ def test_a_cap_holds_beside_a_small_search_and_after_more_trials_are_asked_for(t
         "search": {"trials": 20, "space": {"optimizer.lr": {"low": 0.01, "high": 1}}},
         "max_hours": 0.51,
     }
-    run_schedule(small_study(tmp_path, **keys), clock := Clock())
+    run_planner(small_study(tmp_path, **keys), clock := Clock())
     assert clock.minutes == 30
-    assert run_schedule(small_study(tmp_path, "search.trials=100", **keys), clock)[1] == []
+    assert run_planner(small_study(tmp_path, "search.trials=100", **keys), clock)[1] == []

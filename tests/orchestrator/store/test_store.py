@@ -12,9 +12,9 @@ from orchestrator.jobs.run import as_failure
 from orchestrator.store.files import Files
 from orchestrator.store.lock import hold_output
 from tests.orchestrator.support import (
-    new_schedule,
+    new_planner,
     only_file,
-    run_schedule,
+    run_planner,
     run_tracked,
     small_study,
     train,
@@ -28,12 +28,12 @@ def test_a_damaged_checkpoint_is_named_and_costs_only_its_own_epochs(
     tmp_path, name, capsys, caplog
 ):
     calm, study = small_study(tmp_path, "output=calm"), small_study(tmp_path)
-    (job,) = run_schedule(calm)[1]
+    (job,) = run_planner(calm)[1]
     train(replace(job, epoch=1, evaluations=()), study)
     damaged = only_file(study, name)
     damaged.write_bytes(damaged.read_bytes()[:200])
     with caplog.at_level("INFO", "fairsweep"):
-        run_schedule(study)
+        run_planner(study)
     assert f"{damaged} is damaged" in caplog.text + capsys.readouterr().out
     models = [torch.load(only_file(each, "model.pt")) for each in (calm, study)]
     torch.testing.assert_close(*models, rtol=0, atol=0)
@@ -41,9 +41,9 @@ def test_a_damaged_checkpoint_is_named_and_costs_only_its_own_epochs(
 
 def test_a_stage_whose_model_is_gone_is_trained_again(tmp_path):
     study = small_study(tmp_path, "pretrain={epochs: 1}")
-    run_schedule(study, limit=1)
+    run_planner(study, limit=1)
     only_file(study, "model.pt").unlink()
-    plan, jobs = run_schedule(study)
+    plan, jobs = run_planner(study)
     assert [job.recipe.stage is None for job in jobs] == [False, True, False]
     assert next(plan.trials()).status == "finished"
 
@@ -58,13 +58,13 @@ def test_a_full_disk_stops_the_sweep_and_fails_no_trial(tmp_path):
 
     with pytest.raises(StorageError, match=r"No space left on device.*run the same command"):
         run_tracked(study, fills_up)
-    plan, later = run_schedule(study)
+    plan, later = run_planner(study)
     assert len(jobs) == 2 and later[0] == jobs[1] and len(later) == 3
     assert {trial.status for trial in plan.trials()} == {"finished"}
 
 
 def test_weights_that_change_during_a_sweep_end_it_and_fail_no_trial(tmp_path):
-    run_schedule(source := small_study(tmp_path, "output=source"))
+    run_planner(source := small_study(tmp_path, "output=source"))
     torch.save(weights := torch.load(only_file(source, "model.pt")), tmp_path / "start.pt")
 
     def after_a_change(job, study):
@@ -72,17 +72,17 @@ def test_weights_that_change_during_a_sweep_end_it_and_fail_no_trial(tmp_path):
         return train(job, study)
 
     with pytest.raises(InputError, match=r"start\.pt has changed"):
-        run_schedule(small_study(tmp_path, "weights=start.pt"), after_a_change)
+        run_planner(small_study(tmp_path, "weights=start.pt"), after_a_change)
     assert not list(tmp_path.glob("runs/small/trials/*/failures"))
 
 
 def test_a_record_from_a_newer_release_is_refused_and_left_alone(tmp_path):
     study = small_study(tmp_path)
-    run_schedule(study)
+    run_planner(study)
     path = only_file(study, "model.json")
     path.write_text(newer := json.dumps(json.loads(path.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
-        new_schedule(study)
+        new_planner(study)
     assert path.read_text() == newer
 
 

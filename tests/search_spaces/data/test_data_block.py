@@ -70,7 +70,7 @@ def test_a_pair_list_keeps_the_pairs_that_qualify(load, tmp_path):
     assert "t: 1 of 4 pairs are left out, because their images differ in gender." in study.warnings
 
 
-def test_a_layouts_own_keys_are_checked_and_its_paths_start_at_the_study(load, refusal, tmp_path):
+def test_a_formats_own_keys_are_checked_and_its_paths_start_at_the_study(load, refusal, tmp_path):
     write_pack(tmp_path / "pack", [(n, n // 2, picture(n)) for n in range(16)])
     write(tmp_path / "r.txt", "".join(f"p{n // 2}/{n}.jpg {n // 2} {n // 8}\n" for n in range(16)))
     text = STUDY.replace("faces, labels: labels.csv", "pack, image_list: r.txt, races: [X, Y]")

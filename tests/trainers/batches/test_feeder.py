@@ -9,7 +9,7 @@ from tests.trainers.support import (
     tiny_study,
 )
 from trainers.batches.feeder import Feeder
-from trainers.data.pose import POSE_CLASSES
+from trainers.data.variations import POSE_CLASSES
 from trainers.worker import Worker
 
 BATCHES = [np.arange(40, 0, -2), np.arange(20), np.arange(30, 50)]

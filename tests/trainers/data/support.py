@@ -39,9 +39,9 @@ def face_names(groups="AB", people=3, images=2):
 
 
 def read(path, **keys):
-    """The images and their protocol. Keys that are no `ReadOptions` are the layout's own."""
+    """The images and their protocol. Keys that are no `ReadOptions` are the format's own."""
     common = {key: keys.pop(key) for key in list(keys) if key in ReadOptions.__annotations__}
-    return open_set(path, ReadOptions(layout_keys=keys, **common))
+    return open_set(path, ReadOptions(format_keys=keys, **common))
 
 
 def opened(path, **keys):

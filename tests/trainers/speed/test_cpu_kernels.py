@@ -19,7 +19,7 @@ from trainers.speed.cpu_kernels import cpu_kernels
 def test_the_cpu_kernels_equal_pytorchs_to_the_second_derivative(
     monkeypatch, height, width, stride, slopes
 ):
-    monkeypatch.setattr("trainers.speed.cpu_kernels._MOST_POSITIONS", 16)
+    monkeypatch.setattr("trainers.speed.cpu_kernels._MAX_POSITIONS", 16)
     torch.manual_seed(0)
     layers = nn.Sequential(nn.Conv2d(256, 5, 3, stride, padding=1), nn.PReLU(slopes)).double()
     nn.init.normal_(layers[1].weight)

@@ -10,21 +10,21 @@ from analysis.io.tables import find_column
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Protocol
 from analysis.protocols.pair_list import PairList
-from analysis.score_files.tables_in_blocks import open_source
+from analysis.score_files.tables_in_blocks import open_table
 from trainers.data.formats.folders import folder_labels
 from trainers.data.formats.lfw import PairsSettings
 from trainers.data.formats.pair_lists import find_named, find_one, locate, slashed, usable_pairs
 from trainers.data.image_set import ImageSet
 from trainers.data.images.image_files import ImageFiles
 from trainers.data.reading.checking import checked_set
-from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.reading.reader import Format, ReadOptions
 
 _TABLE = "bfw*datatable*"
 
 
 def read_pair_table(path: Path) -> pd.DataFrame:
     """Four of its columns. It has almost a million rows, as a score file does."""
-    with open_source(path) as source:
+    with open_table(path) as source:
         names = {find_column(source.sample, name): name for name in ("label", "fold", "p1", "p2")}
         label, *texts = names
         table = source.read(label, texts).rename(columns=names)
@@ -79,4 +79,4 @@ def _find_table(root: Path) -> Path:
     return find_one(root, f"{_TABLE}.csv")
 
 
-BFW = Layout("bfw", lambda path: bool(find_named(path, _TABLE)), _read, PairsSettings)
+BFW = Format("bfw", lambda path: bool(find_named(path, _TABLE)), _read, PairsSettings)

@@ -14,7 +14,7 @@ from trainers.data.formats.pair_lists import usable_pairs
 from trainers.data.image_set import ImageSet
 from trainers.data.images.encoded import EncodedImages
 from trainers.data.reading.checking import checked_set, label_images
-from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.reading.reader import Format, ReadOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,4 +50,4 @@ def _read(path: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
     return images, usable_pairs(published, labels, kept, options.problems)
 
 
-BIN = Layout("bin", lambda path: path.suffix.lower() == ".bin" and path.is_file(), _read)
+BIN = Format("bin", lambda path: path.suffix.lower() == ".bin" and path.is_file(), _read)

@@ -29,7 +29,7 @@ from trainers.data.formats.pair_lists import (
 from trainers.data.image_set import ImageSet
 from trainers.data.images.image_files import ImageFiles
 from trainers.data.reading.checking import checked_set, label_images
-from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.reading.reader import Format, ReadOptions
 
 
 def read_two_line_list(path: Path) -> tuple[list[tuple[str, str]], NDArray[np.bool_]]:
@@ -80,9 +80,9 @@ def _read(list_name: str, root: Path, options: ReadOptions) -> tuple[ImageSet, P
     return images, usable
 
 
-def _layout(name: str) -> Layout:
+def _layout(name: str) -> Format:
     list_name = f"pairs_{name}.txt"
-    return Layout(
+    return Format(
         name,
         lambda path: bool(find_named(path, list_name)),
         partial(_read, list_name),

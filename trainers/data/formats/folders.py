@@ -14,7 +14,7 @@ from trainers.data.image_set import ImageSet
 from trainers.data.images.image_files import SUFFIXES, ImageFiles
 from trainers.data.reading.checking import checked_set, label_images
 from trainers.data.reading.problems import Problems
-from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.reading.reader import Format, ReadOptions
 
 # A file's path below the data set's root, part by part.
 Parts = tuple[str, ...]
@@ -54,10 +54,14 @@ def list_images(root: Path, problems: Problems | None = None) -> list[Parts]:
     # Folders that merely wrap the whole set, as unpacked archives have, are fine.
     usual = Counter((len(parts), parts[:-3]) for parts in files).most_common(1)[0][0]
     if usual[0] < 2:
-        raise InputError(f"{root.joinpath(*files[0])} does not fit the layout. {_EXPECTED}")
+        raise InputError(
+            f"{root.joinpath(*files[0])} does not fit the folder structure. {_EXPECTED}"
+        )
     if misfits := [plain("/".join(parts)) for parts in files if (len(parts), parts[:-3]) != usual]:
         verb = "does" if len(misfits) == 1 else "do"
-        message = f"in {root}, {name_some(misfits, 3)} {verb} not fit the layout. {_EXPECTED}"
+        message = (
+            f"in {root}, {name_some(misfits, 3)} {verb} not fit the folder structure. {_EXPECTED}"
+        )
         problems.error(message, misfits)
         return [parts for parts in files if (len(parts), parts[:-3]) == usual]
     return files
@@ -116,7 +120,7 @@ def _walk(
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
 
 
-FOLDERS = Layout(
+FOLDERS = Format(
     "folders",
     Path.is_dir,
     lambda path, options: (read_folders(path, options), AllPairs()),

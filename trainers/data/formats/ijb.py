@@ -22,7 +22,7 @@ from trainers.data.formats.template_pairs import read_whole_numbers, template_nu
 from trainers.data.image_set import ImageSet
 from trainers.data.images.image_files import ImageFiles
 from trainers.data.reading.checking import checked_set, label_images
-from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.reading.reader import Format, ReadOptions
 
 _FACES = "ijb?_face_tid_mid.txt"
 
@@ -110,4 +110,4 @@ def _name_people(
     return [names[component] for component in components]
 
 
-IJB = Layout("ijb", lambda path: bool(find_named(path, _FACES)), _read)
+IJB = Format("ijb", lambda path: bool(find_named(path, _FACES)), _read)

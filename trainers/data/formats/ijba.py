@@ -18,7 +18,7 @@ from trainers.data.image_set import ImageSet
 from trainers.data.images.alignment import TEMPLATE
 from trainers.data.images.image_files import ImageFiles
 from trainers.data.reading.checking import checked_set, label_images
-from trainers.data.reading.reader import Layout, LayoutSettings, ReadOptions
+from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
 
 _SPLITS = "ijb-a_11_sets"
 _BOX = ["face_x", "face_y", "face_width", "face_height"]
@@ -29,7 +29,7 @@ _ATTRIBUTES = ["gender", "skin_tone", "age"]
 _POINTS_IN_BOX = np.array([[0.34, 0.53], [0.66, 0.53], [0.5, 0.7]])
 
 
-class IjbaSettings(LayoutSettings):
+class IjbaSettings(FormatSettings):
     # Without it, the pairs of all splits are scored together.
     split: int | None = Field(None, ge=1, le=10)
 
@@ -116,4 +116,4 @@ def _read(root: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
     return images, usable_templates(protocol, kept, options.problems)
 
 
-IJBA = Layout("ijba", lambda path: bool(find_named(path, _SPLITS)), _read, IjbaSettings)
+IJBA = Format("ijba", lambda path: bool(find_named(path, _SPLITS)), _read, IjbaSettings)

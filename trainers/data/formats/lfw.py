@@ -23,12 +23,12 @@ from trainers.data.formats.pair_lists import (
 from trainers.data.image_set import ImageSet
 from trainers.data.images.image_files import ImageFiles
 from trainers.data.reading.checking import checked_set
-from trainers.data.reading.reader import Layout, LayoutSettings, ReadOptions
+from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
 
 _LISTS = ("pairs.txt", "lfw_pairs.txt")
 
 
-class PairsSettings(LayoutSettings):
+class PairsSettings(FormatSettings):
     # The pair list, where it does not lie with the images.
     pairs: Path | None = None
 
@@ -85,4 +85,4 @@ def _read(root: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
     return images, usable_pairs(published, labels, kept, options.problems)
 
 
-LFW = Layout("lfw", lambda path: _find_list(path) is not None, _read, PairsSettings)
+LFW = Format("lfw", lambda path: _find_list(path) is not None, _read, PairsSettings)

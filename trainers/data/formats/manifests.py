@@ -14,14 +14,14 @@ from trainers.data.images.image_files import ImageFiles
 from trainers.data.reading.checking import checked_set, keep_images, label_images, set_aside
 from trainers.data.reading.image_tables import IDENTITY, PATH, attributes, classes, read_image_table
 from trainers.data.reading.label_table import without_repeats
-from trainers.data.reading.reader import Layout, LayoutSettings, ReadOptions
+from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
 from trainers.data.variations import GROUP
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
 _NO_GROUP = "(none)"
 
 
-class ManifestSettings(LayoutSettings):
+class ManifestSettings(FormatSettings):
     # Where relative paths start, if not at the manifest's folder.
     root: Path | None = None
 
@@ -74,7 +74,7 @@ def _on_disk(root: Path, name: str) -> str:
     return decomposed if (root / decomposed).exists() else name
 
 
-MANIFEST = Layout(
+MANIFEST = Format(
     "manifest",
     lambda path: path.suffix.lower() in _SUFFIXES and path.is_file(),
     _read,

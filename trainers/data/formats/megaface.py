@@ -13,10 +13,10 @@ from trainers.data.formats.pair_lists import find_named, find_one, locate, slash
 from trainers.data.image_set import ImageSet
 from trainers.data.images.image_files import SUFFIXES, ImageFiles
 from trainers.data.reading.checking import checked_set, label_images
-from trainers.data.reading.reader import Layout, LayoutSettings, ReadOptions
+from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
 
 
-class MegafaceSettings(LayoutSettings):
+class MegafaceSettings(FormatSettings):
     # Whether to apply insightface's lists of wrongly labelled images.
     cleaned: bool = False
 
@@ -74,6 +74,6 @@ def _read(root: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
     return images, protocol
 
 
-MEGAFACE = Layout(
+MEGAFACE = Format(
     "megaface", lambda path: bool(find_named(path, "facescrub_lst*")), _read, MegafaceSettings
 )

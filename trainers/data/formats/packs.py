@@ -19,14 +19,14 @@ from trainers.data.image_set import ImageSet
 from trainers.data.images.names import Names
 from trainers.data.images.recordio import RecordImages
 from trainers.data.reading.checking import checked_set, label_images
-from trainers.data.reading.reader import Layout, LayoutSettings, ReadOptions
+from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
 
 _BUPT_RACES = ("Caucasian", "Indian", "Asian", "African")
 # BUPT's pack lies two folders down. A folder with more folders than this holds identities.
 _SEARCH_DEPTH, _SEARCHED_FOLDERS = 2, 8
 
 
-class PackSettings(LayoutSettings):
+class PackSettings(FormatSettings):
     image_list: Path | None = None
     # The names of the list's race codes, from 0 up.
     races: tuple[str, ...] | None = Field(None, min_length=1)
@@ -149,4 +149,4 @@ def _check_property(path: Path, scan: Scan, options: ReadOptions) -> None:
         )
 
 
-RECORDIO = Layout("recordio", lambda path: bool(_packs(path)), _read, PackSettings, _inputs)
+RECORDIO = Format("recordio", lambda path: bool(_packs(path)), _read, PackSettings, _inputs)

@@ -22,8 +22,8 @@ from trainers.data.reading.checking import Mask
 from trainers.data.reading.problems import Problems
 
 # Folders of identities or images are not searched for lists, which would take long.
-_MOST_FOLDERS, _MOST_ENTRIES = 20, 100
-_MOST_WRAPPERS = 3
+_MAX_FOLDERS, _MAX_ENTRIES = 20, 100
+_MAX_WRAPPERS = 3
 _NUMBER = re.compile(r"\d[\d.,]*")
 
 
@@ -31,19 +31,19 @@ def find_named(root: Path, pattern: str) -> list[Path]:
     """What matches a lower-case pattern in a folder, or else in the folders directly below it."""
     names = _entries(root)
     found = [root / name for name in names if fnmatch(name.lower(), pattern)]
-    if not found and len(names) <= _MOST_FOLDERS:
+    if not found and len(names) <= _MAX_FOLDERS:
         for folder in names:
-            below = _entries(root / folder, _MOST_ENTRIES)
+            below = _entries(root / folder, _MAX_ENTRIES)
             found += (root / folder / name for name in below if fnmatch(name.lower(), pattern))
     return sorted(found)
 
 
 def unwrapped(root: Path, wanted: str) -> Path:
     """Goes down through lone folders, as unpacked archives have, until one holds `wanted`."""
-    for _ in range(_MOST_WRAPPERS):
-        names = _entries(root, _MOST_ENTRIES)
+    for _ in range(_MAX_WRAPPERS):
+        names = _entries(root, _MAX_ENTRIES)
         folders = [name for name in names if (root / name).is_dir()]
-        if wanted in names or len(folders) != 1 or len(names) == _MOST_ENTRIES:
+        if wanted in names or len(folders) != 1 or len(names) == _MAX_ENTRIES:
             break
         root /= folders[0]
     return root

@@ -1,4 +1,4 @@
-"""Reads RFW's layout: `data/<group>/<identity>/` beside `txts/<group>/<group>_pairs.txt`."""
+"""Reads RFW's format: `data/<group>/<identity>/` beside `txts/<group>/<group>_pairs.txt`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ from trainers.data.image_set import ImageSet
 from trainers.data.images.image_files import ImageFiles
 from trainers.data.reading.checking import checked_set
 from trainers.data.reading.problems import Problems
-from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.reading.reader import Format, ReadOptions
 
 
 def _matches(root: Path) -> bool:
@@ -107,4 +107,4 @@ def _key(path: str) -> tuple[str, ...]:
     return tuple(bare(slashed(path)).split("/")[-3:])
 
 
-RFW = Layout("rfw", _matches, _read)
+RFW = Format("rfw", _matches, _read)

@@ -24,7 +24,7 @@ from trainers.data.reading.image_tables import (
     read_image_table,
 )
 from trainers.data.reading.label_table import rows_by_path
-from trainers.data.reading.reader import Layout, LayoutSettings, ReadOptions
+from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
 
 _TABLE = "identity_meta.csv"
 _IDENTITY = re.compile(r"n\d{6}")
@@ -33,7 +33,7 @@ _SPLITS = ("train", "test")
 _NO_RACE = ("U", "N")
 
 
-class VGGFace2Settings(LayoutSettings):
+class VGGFace2Settings(FormatSettings):
     identity_table: Path | None = None
     # A protocol's folder in Idiap's archive.
     idiap_protocol: Path | None = None
@@ -150,7 +150,7 @@ def _inputs(path: Path, options: ReadOptions) -> list[Path | str]:
     return [*folders_below(_folder(path)), *(f for kind in _tables(path, options) for f in kind)]
 
 
-VGGFACE2 = Layout(
+VGGFACE2 = Format(
     "vggface2",
     lambda path: any(_near(folder, _TABLE) for folder in _splits(path)),
     _read,

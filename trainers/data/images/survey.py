@@ -15,7 +15,7 @@ from trainers.identifiers import digest
 
 # A broken image has no size.
 _ENTRY = np.dtype([("stamp", "u8"), ("hash", "u8"), ("size", "u2", 2)])
-_IMAGES_PER_TASK, _MOST_WORKERS, _PROCESSES_FROM = 4000, 16, 20_000
+_IMAGES_PER_TASK, _MAX_WORKERS, _PROCESSES_FROM = 4000, 16, 20_000
 # Sets that share a folder share a file. Past this many entries for each one asked for, the
 # others are taken to be of images that are gone.
 _KEPT_PER_ENTRY, _ALWAYS_KEPT = 2, 2_000_000
@@ -38,11 +38,11 @@ def survey(source: EncodedImages) -> tuple[NDArray[np.uint64], NDArray[np.uint16
     is_done, broken = is_known.copy(), dict[int, str]()
 
     waiting = np.flatnonzero(entries["size"][:, 0] == 0)
-    per_task = min(_IMAGES_PER_TASK, len(waiting) // _MOST_WORKERS + 1)
+    per_task = min(_IMAGES_PER_TASK, len(waiting) // _MAX_WORKERS + 1)
     tasks = np.split(waiting, range(per_task, len(waiting), per_task))
     # Most of the work on a small image is Python's, so threads gain little.
     backend = "loky" if len(waiting) >= _PROCESSES_FROM else "threading"
-    workers = min(_MOST_WORKERS, joblib.cpu_count(), len(tasks))
+    workers = min(_MAX_WORKERS, joblib.cpu_count(), len(tasks))
     try:
         with progress(f"Checking the images of {source.location}, once", len(waiting)) as advance:
             pool = joblib.Parallel(workers, backend, return_as="generator", batch_size=1)

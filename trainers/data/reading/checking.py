@@ -16,8 +16,8 @@ from trainers.data.image_set import ImageSet
 from trainers.data.images import alignment
 from trainers.data.images.encoded import EncodedImages, content_hash
 from trainers.data.images.survey import survey
-from trainers.data.pose import yaw_from_landmarks
 from trainers.data.reading.reader import ReadOptions
+from trainers.data.variations import yaw_from_landmarks
 
 # Aligned crops are 112 pixels wide. Far larger images are almost always loose crops.
 _LOOSE_CROP_SIDE = 200
@@ -124,7 +124,7 @@ def with_landmarks(
         return images, kept
     lacking = np.isnan(points.sum(axis=(1, 2)))
     if source.landmarks is not None:
-        # A label table's replace the layout's own.
+        # A label table's replace the format's own.
         points[lacking], hashes = (
             source.landmarks[rows[lacking]],
             hashes ^ _marks(source.landmarks[rows]),

@@ -16,12 +16,11 @@ from analysis.protocols.labels import CROSSING, UNGROUPED, Labels
 from analysis.protocols.pair_list import PairList
 from analysis.protocols.templates import Templates
 from trainers.data.image_set import ImageSet
-from trainers.data.pose import POSE_CLASSES
 from trainers.data.reading.checking import Mask, keep_images, set_aside
 from trainers.data.reading.image_tables import MAX_VALUES
 from trainers.data.reading.problems import Problems
 from trainers.data.reading.reader import ReadOptions
-from trainers.data.variations import GROUP, POSE, class_labels
+from trainers.data.variations import GROUP, POSE, POSE_CLASSES, class_labels
 
 _MAX_GROUPS = 200
 

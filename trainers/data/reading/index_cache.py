@@ -22,7 +22,7 @@ from trainers.data.images.image_files import ImageFiles
 from trainers.data.images.names import Names
 from trainers.data.images.recordio import RecordImages
 from trainers.data.images.survey import survey_file
-from trainers.data.reading.reader import Layout, ReadOptions
+from trainers.data.reading.reader import Format, ReadOptions
 from trainers.identifiers import digest
 
 # In a smaller set, every file is looked at each time.
@@ -34,15 +34,21 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def cached_index(
-    path: Path, layout: Layout, options: ReadOptions, build: Callable[[], ImageSet]
+    path: Path, data_format: Format, options: ReadOptions, build: Callable[[], ImageSet]
 ) -> ImageSet:
-    assert layout.inputs is not None
+    assert data_format.inputs is not None
     tables = [file for file in (options.labels, options.exclude) if file is not None]
-    keys = [path.absolute(), layout.name, options.bad_images, options.unlabelled, options.align]
-    keys += [options.labels, options.exclude, options.settings(layout.settings)]
+    keys = [
+        path.absolute(),
+        data_format.name,
+        options.bad_images,
+        options.unlabelled,
+        options.align,
+    ]
+    keys += [options.labels, options.exclude, options.settings(data_format.settings)]
     file = cache_file(f"index-{digest(repr(keys))}")
     # Before the set is read, so that a change made meanwhile is noticed next time.
-    inputs = list(map(str, [*layout.inputs(path, options), *tables]))
+    inputs = list(map(str, [*data_format.inputs(path, options), *tables]))
     state = digest(_code_id(), revisions.DECODING, revisions.TABLES, _stamp(inputs))
     # To list all problems is to look at everything.
     if not options.problems.keep_going and (arrays := load_arrays(file)) is not None:

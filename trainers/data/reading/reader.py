@@ -1,4 +1,4 @@
-"""What a reader of one on-disk layout is given, and what it returns."""
+"""What a reader of one on-disk format is given, and what it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,22 +18,22 @@ if TYPE_CHECKING:
 ProtocolName = Literal["pairs", "all_pairs"]
 
 
-class LayoutSettings(BaseModel):
-    """Keys that only one layout has. A `Path` among them starts at the study file's folder."""
+class FormatSettings(BaseModel):
+    """Keys that only one format has. A `Path` among them starts at the study file's folder."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
 
-Settings = TypeVar("Settings", bound=LayoutSettings)
+Settings = TypeVar("Settings", bound=FormatSettings)
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """The keys of a data set's long form in a study file.
 
-    A layout finds its images and hands these on to `checking.checked_set`, which applies most.
+    A format finds its images and hands these on to `checking.checked_set`, which applies most.
     """
 
     format: str | None = None
@@ -51,13 +51,13 @@ class ReadOptions:
     # None aligns by landmarks unless the images are aligned crops already.
     align: bool | None = None
     occlude: "OcclusionSettings | None" = None
-    layout_keys: Mapping[str, Any] = field(default_factory=dict)
+    format_keys: Mapping[str, Any] = field(default_factory=dict)
     problems: Problems = field(default_factory=Problems)
 
     def settings(self, model: type[Settings]) -> Settings:
-        """`layout_keys`, checked against the layout's model."""
+        """`format_keys`, checked against the format's model."""
         try:
-            return model.model_validate(dict(self.layout_keys))
+            return model.model_validate(dict(self.format_keys))
         except ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
@@ -68,13 +68,13 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Format:
     # The value of `format`.
     name: str
-    # Whether a file or folder, which exists, looks like this layout. It must be quick.
+    # Whether a file or folder, which exists, looks like this format. It must be quick.
     matches: Callable[[Path], bool]
     read: Callable[[Path, ReadOptions], tuple[ImageSet, Protocol]]
-    settings: type[LayoutSettings] = LayoutSettings
-    # For a layout without pair lists: every table, list and folder that decides which images
+    settings: type[FormatSettings] = FormatSettings
+    # For a format without pair lists: every table, list and folder that decides which images
     # there are. With it, the index of a large set is kept until one of them changes.
     inputs: Callable[[Path, ReadOptions], Sequence[Path | str]] | None = None

@@ -52,7 +52,7 @@ def test_stray_files_are_skipped_and_a_stray_image_is_named(tmp_path):
     labels = read_folders(tmp_path).labels
     assert (labels.group_names, labels.identity.tolist()) == (("G", "H"), [0, 0, 1])
     save(tmp_path / "G" / "preview.jpg")
-    with pytest.raises(InputError, match=r"preview\.jpg does not fit the layout"):
+    with pytest.raises(InputError, match=r"preview\.jpg does not fit the folder structure"):
         read_folders(tmp_path)
 
 

@@ -65,8 +65,8 @@ def test_templates_can_be_grouped_by_a_label_table(ijb):
     write(ijb / "tones.csv", "path,tone\n" + lines(((f"{i}.jpg", t) for i, t in tones), ","))
     images, protocol = read(ijb, labels=ijb / "tones.csv", group_by=("tone",), unlabelled="skip")
     assert images.labels.group_names == ("dark", "light") and len(images) == 5
-    genuine, impostor = protocol.pair_counts(images.labels)
-    assert genuine.tolist() == [1, 0] and impostor.tolist() == [0, 0]
+    mated, impostor = protocol.pair_counts(images.labels)
+    assert mated.tolist() == [1, 0] and impostor.tolist() == [0, 0]
     assert "3 of 4 pairs are left out" in images.warnings[-1]
     write(ijb / "tones.csv", (ijb / "tones.csv").read_text().replace("2.jpg,dark", "2.jpg,light"))
     images, _ = read(ijb, labels=ijb / "tones.csv", group_by=("tone",), unlabelled="skip")

@@ -66,7 +66,7 @@ def test_other_processes_find_what_this_one_does(faces, tmp_path, monkeypatch):
     expected = opened(faces, bad_images="skip")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(survey, "_PROCESSES_FROM", 1)
-    monkeypatch.setattr(survey, "_MOST_WORKERS", 2)
+    monkeypatch.setattr(survey, "_MAX_WORKERS", 2)
     images = opened(faces, bad_images="skip")
     assert (images.fingerprint, images.warnings) == (expected.fingerprint, expected.warnings)
 

@@ -19,11 +19,11 @@ from tests.trainers.data.support import (
     write,
     write_pack,
 )
+from trainers.data.formats import FORMATS
 from trainers.data.images import image_files, survey
 from trainers.data.images.alignment import align
 from trainers.data.images.array_cache import cache_file
 from trainers.data.images.image_files import ImageFiles
-from trainers.data.open import layouts
 from trainers.data.reading import index_cache
 from trainers.data.reading.label_table import join_labels
 
@@ -125,7 +125,7 @@ def test_an_interrupted_check_goes_on_where_it_stopped(faces, decoded, monkeypat
         warnings.catch_warnings(action="ignore"),
     ):
         patch.setattr(survey, "progress", interrupting)
-        patch.setattr(survey, "_MOST_WORKERS", 1)
+        patch.setattr(survey, "_MAX_WORKERS", 1)
         patch.setattr(survey, "_IMAGES_PER_TASK", 5)
         opened(faces)
     decoded.clear()
@@ -133,6 +133,6 @@ def test_an_interrupted_check_goes_on_where_it_stopped(faces, decoded, monkeypat
 
 
 def test_an_edit_to_any_reader_renews_the_index():
-    readers = [*(each.read for each in layouts()), read_table, join_labels, align]
+    readers = [*(each.read for each in FORMATS), read_table, join_labels, align]
     files = {Path(inspect.getfile(getattr(read, "func", read))) for read in readers}
     assert files <= set(index_cache.reader_files())

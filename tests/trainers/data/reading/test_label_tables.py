@@ -16,9 +16,13 @@ from tests.trainers.data.support import (
 from tests.trainers.support import build
 from trainers.batches.feeder import Feeder
 from trainers.data.open import open_set
-from trainers.data.pose import POSE_CLASSES, yaw_from_landmarks
 from trainers.data.reading.reader import ReadOptions
-from trainers.data.variations import class_labels, labelled_variations
+from trainers.data.variations import (
+    POSE_CLASSES,
+    class_labels,
+    labelled_variations,
+    yaw_from_landmarks,
+)
 from trainers.worker import Worker
 
 
