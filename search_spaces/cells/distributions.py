@@ -92,11 +92,17 @@ class Range:
 Distribution = Choice | Range
 
 
-class _RangeKeys(FileModel):
+class RangeKeys(FileModel):
+    """A range in `search.space`, as the file writes it."""
+
     low: float = Field(ge=-1e15)
+    """The smallest value. A range yields whole numbers if its setting is a whole number."""
     high: float = Field(le=1e15)
+    """The largest value."""
     log: bool = False
+    """Whether to sample on a logarithmic scale."""
     step: float | None = Field(None, gt=0)
+    """The spacing of the values, from `low` up. It cannot be combined with `log`."""
 
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
@@ -165,5 +171,5 @@ def _walk(section: Section) -> Iterator[tuple[str, Distribution]]:
 
 
 def _read_range(key: str, section: Section, place: str) -> Range:
-    ends = validate(_RangeKeys, section, [key], lambda path: section.place_of(path, place))
+    ends = validate(RangeKeys, section, [key], lambda path: section.place_of(path, place))
     return Range(ends.low, ends.high, ends.log, ends.step, place)

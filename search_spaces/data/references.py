@@ -16,11 +16,16 @@ from trainers.data.study_data import StudyData
 from trainers.saved.models import SavedModel, describe_model
 
 
-class _Reference(FileModel):
-    # A trial's folder, or an arcface_torch file.
+class ReferenceKeys(FileModel):
+    """One entry under `references`, in its long form."""
+
     model: str = Field(min_length=1)
-    # Where the weights leave it open.
+    """The folder of a run that fairsweep trained, or a file of weights such as arcface_torch's."""
     image_size: int | None = Field(None, ge=8)
+    """The side of the model's input in pixels, for weights that do not determine it.
+
+    Default: read from the model
+    """
 
 
 def read_references(
@@ -32,7 +37,7 @@ def read_references(
             continue
         place = section.places[name]
         keys = value if isinstance(value, dict) else {"model": value}
-        given = validate(_Reference, keys, ["references", name], partial(_place, section, name))
+        given = validate(ReferenceKeys, keys, ["references", name], partial(_place, section, name))
         if name in cells:
             raise InputError(f"{place}: '{name}' names both a reference and a cell. Rename one.")
         if set(data.evaluation) == {VALIDATION}:

@@ -1,4 +1,7 @@
-"""The keys of a study file, apart from those that describe a trial."""
+"""The keys of a study file, apart from those under `data` and `trial`.
+
+A field's docstring is its row in the manual. After changing one, run `make docs`.
+"""
 
 # pydantic copies defaults, but ruff cannot see that `FileModel` is a model.
 # ruff: noqa: RUF012
@@ -55,38 +58,80 @@ MetricName = Annotated[str, AfterValidator(_known_metric)]
 
 
 class VariantSearch(FileModel):
+    """The keys of `search` that a variant may also set for itself."""
+
     trials: NonNegativeInt = 20
+    """How many trials each cell's search starts. A cell to which no searched key applies is not
+    searched, and a space with fewer points than this has each point tried once.
+    """
     space: Keys = {}
+    """The trial keys to search, each with a list of choices or a range."""
 
 
 class EarlyStop(FileModel):
-    # Where a trial pauses, as shares of its epochs, and the share of trials that go on each time.
+    """The long form of `search.early_stop`: successive halving."""
+
     rungs: Annotated[
         list[Rate], ONE_IS_A_LIST, DISTINCT, AfterValidator(sorted), Field(min_length=1)
     ] = [0.25]
+    """The points at which a trial pauses to be ranked, as shares of its epochs."""
     keep: Rate = 0.25
+    """The share of the trials at a rung that go on."""
 
 
 class Search(VariantSearch):
-    # The training seed of every search trial, and the seed of the sampler.
+    """The `search` block: how each cell's hyperparameters are tuned on validation."""
+
     seed: NonNegativeInt = 1000
+    """The training seed of every search trial, and the sampler's seed. It may not be in `seeds`."""
     sampler: Literal["tpe", "random"] = "tpe"
+    """`tpe` is Optuna's multi-objective tree-structured Parzen estimator. `random` draws each trial
+    independently.
+    """
     early_stop: Annotated[EarlyStop | None, OFF_IS_NONE, ON_IS_EMPTY] = None
+    """`true`, or `{rungs, keep}`, [stops the weaker trials early](search.md#early-stopping)."""
 
 
 class Resources(FileModel):
+    """The `resources` block: the hardware that one run asks for, and how it uses it."""
+
     workers: int = Field(default=1, ge=1)
-    # Per worker. By default, a GPU if the cluster has any.
+    """The data-parallel workers of one trial. They may be on different nodes."""
     gpus: Annotated[float, OFF_IS_ZERO] | None = Field(default=None, ge=0, le=1)
+    """The GPUs of one worker. A share such as 0.25 packs several one-worker trials onto a GPU, with
+    no limit on the memory that each takes.
+
+    Default: 1 if the cluster has a GPU
+    """
     cpus: int | None = Field(default=None, ge=1)
+    """The cores of one worker. They run torch's threads on a CPU, and decode images beside a GPU.
+
+    Default: 1, or beside a GPU its share of the node's cores, up to 8
+    """
     launcher: Literal["auto", "train", "inline"] = "auto"
+    """`train` runs each trial in a Ray Train `TorchTrainer`, and `inline` in a reused Ray Tune
+    actor. `auto` takes `train` for several workers or a whole GPU.
+    """
     precision: Precision = "auto"
-    # By default, on a GPU.
+    """`fp32`, `bf16` or `fp16`. `auto` is bf16 on a GPU that has it, fp16 on other GPUs, and fp32
+    on a CPU.
+    """
     compile: Annotated[bool | None, _AUTO_IS_NONE] = None
-    # By default, half of a node's memory.
+    """Whether to [compile the training step](performance.md): `true` or `false`. `auto` compiles on
+    a GPU only.
+
+    Default: `auto`
+    """
     pixel_cache: Annotated[ByteSize | None, BeforeValidator(_cache_size), _AUTO_IS_NONE] = None
-    # For a cluster whose nodes are still to come, and whose autoscaler Ray cannot ask.
+    """The room for decoded training images in each node's temporary folder: a size such as `60GB`,
+    or `none`. `auto` is half of the node's memory.
+
+    Default: `auto`
+    """
     wait_for_nodes: bool = False
+    """Wait for nodes to join, instead of refusing a request that the cluster cannot fit. Set it
+    where nodes join by other means than Ray's autoscaler.
+    """
 
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
@@ -98,32 +143,99 @@ class Resources(FileModel):
 
 
 class ImbalanceSettings(FileModel):
+    """The keys under a trial's `imbalance`, which cuts the training set."""
+
     mix: dict[str, NonNegativeFloat] | None = None
+    """Each group's share of the identities. Every group needs one, and 0 leaves a group out.
+
+    Default: the set's own mix
+    """
     identities: int | None = Field(None, ge=2)
+    """How many identities to keep. Set it, so that mixes differ in balance and not in size.
+
+    Default: as many as the mix allows
+    """
     tail: float | None = Field(None, ge=1)
+    """Makes a long tail within each group. The largest identity keeps all its images, the smallest
+    keeps 1/`tail` of its own, and the shares between fall geometrically. No identity is cut below
+    two images.
+    """
     seed: NonNegativeInt | None = None
+    """Picks the identities and images that are kept. With one seed, a group's smaller cut is a
+    subset of its larger one.
+
+    Default: `0`
+    """
 
 
 class StudyFile(FileModel):
+    """The top level of a study file. `study.load_study` turns it into a `Study`."""
+
     name: str | None = Field(None, min_length=1, max_length=200)
+    """The name of the study and of its MLflow experiment. Studies on one server need different
+    names.
+
+    Default: the file's name
+    """
     output: str | None = Field(None, min_length=1)
+    """The folder for everything that the study writes. An `s3://` URI also needs a `tracking`
+    server.
+
+    Default: `runs/<name>`
+    """
     tracking: Annotated[str | None, OFF_IS_NONE] = None
+    """An MLflow server, or a `.db` file.
+
+    Default: `$MLFLOW_TRACKING_URI`, or else `mlflow.db` in the output
+    """
     data: Data
+    """The training, validation and test sets. See [Data](data.md)."""
     trial: Keys = {}
+    """The [settings of one training run](study-file.md#trial-keys), from which all cells start.
+
+    Default: each trial key's own
+    """
     variants: Keys = {}
+    """Named changes to `trial`, such as the methods to compare. A variant may also have its own
+    `baseline`, and its own `search` (`trials` and `space`, or `none`).
+    """
     ablate: Keys = {}
+    """Trial keys, each with a list of values. Every combination of them with every variant is a
+    cell.
+    """
     search: Annotated[Search, OFF_IS_EMPTY] = Search()
+    """Tunes each cell's hyperparameters on validation. See [Search](search.md)."""
     objectives: Annotated[list[MetricName], ONE_IS_A_LIST, DISTINCT, Field(min_length=1)] = [
         "tmr",
         "fpd",
     ]
+    """The [measures](metrics.md) that the search optimises and the Pareto front trades off. Any
+    with a better direction will do. For data without groups the default is TMR alone.
+    """
     fmr: Rate = 1e-3
+    """The false match rate at which models are measured, with one threshold for all groups."""
     tmr_floor: Annotated[float, OFF_IS_ZERO] = Field(0.9, ge=0, le=1)
+    """The share of the baseline's TMR that a model must reach to be on a front."""
     select: MetricName | None = None
+    """The measure that picks a cell's configuration from its validation front.
+
+    Default: the first fairness objective, or else the first objective
+    """
     seeds: Annotated[list[NonNegativeInt], DISTINCT, Field(min_length=1)] = [0]
+    """Each cell's chosen configuration is trained once with each of these seeds."""
     baseline: Any = None
+    """What [each cell is compared with](study-file.md#baselines): a variant, a cell, or ablated
+    values such as `{pair_loss: none}`.
+    """
     references: Keys = {}
+    """[Models trained elsewhere](study-file.md#references), to score beside the study's own."""
     postprocess: Annotated[list[Any], ONE_IS_A_LIST] = []
+    """[Score normalisations](postprocessing.md) to report beside the raw scores, such as
+    `[score_norm, fsn]`.
+    """
     max_hours: Annotated[PositiveFloat | None, OFF_IS_NONE] = None
+    """A [cap on the wall-clock time](search.md#a-cap-in-hours), which shortens the searches."""
     disk_limit: Annotated[ByteSize | None, BeforeValidator(_with_unit), OFF_IS_NONE] = None
+    """A [limit on the disk space](resuming.md#disk) that the output takes, such as `200GB`."""
     resources: Annotated[Resources, OFF_IS_EMPTY] = Resources()
+    """The workers, GPUs and cores of each run. See [Clusters](clusters.md#resources)."""
