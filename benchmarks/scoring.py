@@ -83,7 +83,7 @@ def assess(name: str, share: float, device: str) -> str:
         return scores
 
     start = clocks()
-    found = protocol.assess(embeddings, labels, fmr, timed)
+    found = protocol.score(embeddings, labels, fmr, timed).assess()
     whole = clocks() - start
     (low, high), pairs = found.intervals["tmr"], np.sum(protocol.pair_counts(labels))
     return (

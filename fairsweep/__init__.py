@@ -10,17 +10,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from analysis.errors import InputError
-    from fairsweep._study import Study, draw_front, read_results
-    from trainers.adapters.base import Adapter
-    from trainers.backbones.base import Backbone
-    from trainers.component import Batch, Context
-    from trainers.heads.base import Head, MarginHead
-    from trainers.meta.base import Epoch, Meta
-    from trainers.objective import Adjustment
-    from trainers.pair_losses.base import PairLoss
-    from trainers.step import Step
-    from trainers.weightings import Weighting
+    from analysis.errors import InputError as InputError
+    from fairsweep._study import Study as Study
+    from fairsweep._study import draw_front as draw_front
+    from fairsweep._study import read_results as read_results
+    from trainers.adapters.base import Adapter as Adapter
+    from trainers.backbones.base import Backbone as Backbone
+    from trainers.component import Batch as Batch
+    from trainers.component import Context as Context
+    from trainers.heads.base import Head as Head
+    from trainers.heads.base import MarginHead as MarginHead
+    from trainers.meta.base import Epoch as Epoch
+    from trainers.meta.base import Meta as Meta
+    from trainers.objective import Adjustment as Adjustment
+    from trainers.pair_losses.base import PairLoss as PairLoss
+    from trainers.step import Step as Step
+    from trainers.weightings import Weighting as Weighting
 
 # A file or folder that tells each private package from a user's of the same name.
 _LANDMARKS = {
@@ -48,24 +53,7 @@ _HOMES = {
     "draw_front": "fairsweep._study",
     "read_results": "fairsweep._study",
 }
-__all__ = [
-    "Adapter",
-    "Adjustment",
-    "Backbone",
-    "Batch",
-    "Context",
-    "Epoch",
-    "Head",
-    "InputError",
-    "MarginHead",
-    "Meta",
-    "PairLoss",
-    "Step",
-    "Study",
-    "Weighting",
-    "draw_front",
-    "read_results",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Hands out the plan's jobs, and takes in what they did."""
+"""Hands the plan's jobs to Ray one at a time, and records how each ended."""
 
 import logging
 import time
@@ -22,7 +22,7 @@ log = logging.getLogger("fairsweep")
 
 
 class _Chore:
-    """Work that is repeated at most so often, and never takes over a twentieth of the time."""
+    """Periodic work, spaced out so that it takes at most a twentieth of the driver's time."""
 
     def __init__(self, work: Callable[[], None], seconds: float) -> None:
         self._work, self._seconds, self._due = work, seconds, 0.0
@@ -39,6 +39,12 @@ class _Chore:
 
 
 class Dispatcher:
+    """The driver's event loop: Tune asks it for jobs, and tells it when they end.
+
+    It is the only writer of proposals and failures. After each change to the records it asks the
+    `Planner` for a new plan, and passes that on to MLflow and the progress display.
+    """
+
     def __init__(self, planner: Planner, tracker: Tracker, progress: Progress) -> None:
         self._planner, self._records = planner, planner.records
         self._tracker, self._progress = tracker, progress
@@ -111,7 +117,11 @@ class Dispatcher:
         self._replan()
 
     def _may_extend(self, entry: CellPlan, max_hours: float) -> bool:
-        """Every cell gets a first trial. After that a round must fit, and is granted whole."""
+        """Whether `max_hours` leaves time for another proposal.
+
+        Every cell gets a first trial. After that, a whole round of proposals (one for each cell)
+        must fit.
+        """
         if not entry.search or self._records.capped_trials(max_hours):
             return True
         if entry.next_share > self._granted_share:

@@ -29,6 +29,8 @@ log = logging.getLogger("fairsweep")
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a sweep leaves for its caller to print or return."""
+
     plan: Plan
     files: Files
     tracking_uri: str
@@ -51,6 +53,7 @@ def run_on_ray(planner: Planner, tracker: Tracker) -> None:
 
 
 def run_study(study: Study, run: Runner = run_on_ray, retry_failed: bool = False) -> Outcome:
+    """Train what is left, then write the results. Tests pass a `run` that needs no Ray."""
     for warning in study.warnings:
         log.warning(warning)
     files = Files(study.output)

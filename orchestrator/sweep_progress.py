@@ -21,6 +21,8 @@ log = logging.getLogger("fairsweep")
 
 
 class Progress:
+    """Shows each run's start, epochs and end, as the dispatcher reports them."""
+
     def __init__(self, study: Study) -> None:
         self._study = study
         self._bars = bars.Progress(

@@ -36,6 +36,8 @@ _HIGHER_IS_BETTER = (
 
 @dataclass(frozen=True)
 class Front:
+    """A study's configurations on one data set, with those on the Pareto front marked."""
+
     points: pd.DataFrame  # a row per cell x configuration x post-processing scored on `dataset`
     objectives: dict[str, bool]  # column -> whether higher is better
     dataset: str  # the one shown; empty for a table that names none

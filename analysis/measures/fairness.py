@@ -1,4 +1,8 @@
-"""How unevenly errors fall on groups. Rates are [..., group], and what is undefined is NaN."""
+"""The fairness measures: how unevenly errors fall on groups.
+
+Rates are arrays [..., group], and an undefined value is NaN. A new measure is a `Metric` in
+`metrics.py` and an entry in `differentials`. It then gets intervals and verdicts like the others.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -15,7 +19,7 @@ def _quotient(top: Array, bottom: Array) -> Array:
 
 
 def gini(rates: Array) -> Array:
-    """Scaled to [0, 1], as in ISO/IEC 19795-10. Undefined without errors."""
+    """The Gini coefficient, scaled to [0, 1] as in ISO/IEC 19795-10. NaN without errors."""
     count = rates.shape[-1]
     gaps = np.diff(np.sort(rates, axis=-1), axis=-1)
     # The k-th gap between sorted rates lies between k x (count - k) pairs of groups.
@@ -39,13 +43,14 @@ Spreads = Mapping[str, Array]
 
 
 def spreads(rates: Array) -> Spreads:
+    """Each of SPREADS for one kind of rate. NaN with fewer than two groups."""
     if rates.shape[-1] < 2:
         return dict.fromkeys(SPREADS, np.full(rates.shape[:-1], np.nan))
     return {name: spread(rates) for name, spread in SPREADS.items()}
 
 
 def differentials(fmr: Spreads, fnmr: Spreads) -> dict[str, Array]:
-    """By result column. Those that join both kinds of error weigh them equally."""
+    """The fairness measures by result column, from the spreads of FMR and of FNMR."""
     return {
         "fpd": fmr["gini"],
         "fnd": fnmr["gini"],

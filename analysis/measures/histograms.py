@@ -19,6 +19,8 @@ def count_bins(scores: NDArray[np.floating], score_range: ScoreRange) -> NDArray
 
 @dataclass(frozen=True)
 class Histograms:
+    """Impostor and mated scores in equal bins, for curves and for rates at other thresholds."""
+
     groups: tuple[str, ...]
     score_range: ScoreRange
     # Counts as [group, bin].

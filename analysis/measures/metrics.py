@@ -8,6 +8,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Metric:
+    """A measure that has a better direction, with its names for tables and axes."""
+
     short: str
     long: str
     higher_is_better: bool

@@ -71,6 +71,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Scores:
+    """One model's scores on one data set, in memory that does not grow with the impostor pairs."""
+
     mated: Pairs
     # Every impostor pair above `tail_floor`, highest first. The floor is itself an impostor
     # score, or minus infinity when the tail holds them all.
@@ -96,7 +98,7 @@ class Scores:
 
 
 def tail_capacity(false_matches: int) -> int:
-    """Beyond the false matches, so that a resampled threshold still falls within the tail."""
+    """How many top impostor scores to keep, so that a resampled threshold lies among them."""
     return max(false_matches * 5 // 4, _MIN_TAIL)
 
 
@@ -188,7 +190,7 @@ class _Tail(_Pile):
 
 
 class _Sample:
-    """Each pair with the same chance, halved as often as it takes. Every model gets the same."""
+    """A bounded uniform sample of a group's impostor pairs, the same pairs for every model."""
 
     def __init__(self, group: int) -> None:
         self.pairs, self._chance = np.empty(0, PAIR), 1.0

@@ -15,6 +15,8 @@ from analysis.protocols.labels import Labels, Rows
 
 @dataclass(frozen=True)
 class AllPairs(Protocol):
+    """Compares every image with every other of its group, in blocks of `block_size` squared."""
+
     block_size: int = 2048
 
     def content(self) -> bytes:

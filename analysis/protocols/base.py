@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,7 +40,29 @@ def rescored(block: Block, rescorer: "Rescorer | None") -> Block:
     return replace(block, scores=rescorer(block.scores, *block.rows))
 
 
+@dataclass(frozen=True)
+class ScoredSet:
+    """One model's scores on one data set, ready to be measured at the operating point `fmr`."""
+
+    scores: Scores
+    outcomes: Outcomes
+    fmr: float
+    identified: bool
+
+    def measure(self) -> Measures:
+        return measure(self.scores, self.fmr, self.outcomes)
+
+    def assess(self) -> "Assessment":
+        """The measures with their bootstrap replicates and intervals, which takes longer."""
+        # SciPy is slow to import, and reading a study needs none of it.
+        from analysis.uncertainty.assessment import assess
+
+        return assess(self.scores, self.fmr, self.outcomes, self.identified)
+
+
 class Protocol(ABC):
+    """Which pairs of a data set are compared: all of them, a published list, or templates."""
+
     @abstractmethod
     def content(self) -> bytes:
         """Bytes that differ between protocols that compare different pairs."""
@@ -54,7 +76,7 @@ class Protocol(ABC):
         """The scores of all the protocol's pairs, each once, from what `compared` gave."""
 
     def take(self, kept: NDArray[np.bool_]) -> "Protocol":
-        """For the images that are kept."""
+        """The protocol for a subset of the images."""
         return self
 
     def compared(self, embeddings: Embeddings, labels: Labels) -> tuple[Embeddings, Labels]:
@@ -64,14 +86,14 @@ class Protocol(ABC):
     def outcomes(
         self, unit: Embeddings, labels: Labels, scorer: BlockScorer, rescorer: "Rescorer | None"
     ) -> Outcomes:
-        """The attempts behind each measure that is a rate of successes."""
+        """The single attempts behind accuracy or rank-1, where the protocol has those."""
         return {}
 
     def false_match_budget(self, labels: Labels, fmr: float) -> int:
         """The most false matches that any model can make at this operating point."""
         return allowed_false_matches(fmr, int(self.pair_counts(labels)[1].sum()))
 
-    def scores(
+    def score(
         self,
         embeddings: Embeddings,
         labels: Labels,
@@ -79,33 +101,14 @@ class Protocol(ABC):
         scorer: BlockScorer = numpy_scorer,
         fit: Fit | None = None,
         fixed_threshold: float | None = None,
-    ) -> tuple[Scores, Outcomes]:
+    ) -> ScoredSet:
+        """Score every pair. `fit` post-processes, and `fixed_threshold` adds the deployed rates."""
         capacity = tail_capacity(self.false_match_budget(labels, fmr))
         unit, labels = self.compared(embeddings, labels)
         rescorer = fit(unit, labels) if fit else None
         blocks = (rescored(block, rescorer) for block in self.blocks(unit, labels, scorer))
         score_range = rescorer.score_range if rescorer else COSINES
         scores = reduce_blocks(blocks, labels.group_names, capacity, score_range, fixed_threshold)
-        return scores, self.outcomes(unit, labels, scorer, rescorer)
-
-    def measure(
-        self, embeddings: Embeddings, labels: Labels, fmr: float, scorer: BlockScorer = numpy_scorer
-    ) -> Measures:
-        scores, outcomes = self.scores(embeddings, labels, fmr, scorer)
-        return measure(scores, fmr, outcomes)
-
-    def assess(
-        self,
-        embeddings: Embeddings,
-        labels: Labels,
-        fmr: float,
-        scorer: BlockScorer = numpy_scorer,
-        fit: Fit | None = None,
-        fixed_threshold: float | None = None,
-    ) -> "Assessment":
-        """The measures with their uncertainty."""
-        # SciPy is slow to import, and reading a study needs none of it.
-        from analysis.uncertainty.assessment import assess
-
-        scores, outcomes = self.scores(embeddings, labels, fmr, scorer, fit, fixed_threshold)
-        return assess(scores, fmr, outcomes, labels.identified)
+        return ScoredSet(
+            scores, self.outcomes(unit, labels, scorer, rescorer), fmr, labels.identified
+        )

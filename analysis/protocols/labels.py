@@ -16,6 +16,8 @@ Rows = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Labels:
+    """The identity and demographic group of each image, as indices into lists of names."""
+
     # Per image, an index into `identity_names`.
     identity: NDArray[np.int32]
     identity_names: tuple[str, ...]

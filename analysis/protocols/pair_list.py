@@ -22,6 +22,8 @@ _PAIRS_AT_ONCE = 16_384
 
 @dataclass(frozen=True)
 class PairList(Protocol):
+    """Compares the listed pairs, and gives cross-validated accuracy over the list's folds."""
+
     # Image indices as [pairs, 2], in the list's order. Both images of a pair share a group.
     pairs: NDArray[np.int64]
     # Each pair's fold. Without them, each group's pairs are cut into ten contiguous folds.

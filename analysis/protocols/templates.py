@@ -18,6 +18,8 @@ _TEMPLATES_AT_ONCE = 128
 
 @dataclass(frozen=True, eq=False)
 class Templates(Protocol):
+    """Pools each template's images into one embedding, and compares templates."""
+
     # Per image: its template, numbered from 0 without gaps, the photograph or video that it is
     # from, and its weight.
     template: NDArray[np.integer]

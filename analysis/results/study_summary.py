@@ -4,6 +4,8 @@ from pydantic import BaseModel
 
 
 class DatasetSummary(BaseModel):
+    """A data set's size and groups."""
+
     images: int
     # None where the source names nobody.
     identities: int | None
@@ -15,6 +17,8 @@ class DatasetSummary(BaseModel):
 
 
 class CellSummary(BaseModel):
+    """How a cell was trained and tuned, and how it differs from its baseline."""
+
     baseline: str | None
     variant: str | None
     # The ablated values, and the search's pick, by key.
@@ -41,6 +45,8 @@ class RunSummary(BaseModel):
 
 
 class StudySummary(BaseModel):
+    """The content of `study.json`. A new field needs a default, so that stored files load."""
+
     name: str
     synthetic: bool
     objectives: list[str]

@@ -18,6 +18,12 @@ from analysis.uncertainty.resampling import DRAWS, resample
 
 @dataclass(frozen=True)
 class Assessment:
+    """One model's measures on one data set, with their uncertainty. It is stored as evidence.
+
+    `deviations` are bootstrap deviations of each rate, from which verdicts are later built without
+    the embeddings. `identified` is false where the data names nobody.
+    """
+
     measures: Measures
     # By result column. The high end of a ratio can be infinite.
     intervals: dict[str, Interval]
@@ -49,7 +55,7 @@ class Assessment:
         return self.measures | {column: known.get(column) for column in UNCERTAINTY_MEASURES}
 
     def replicates(self, column: str) -> Array:
-        """The measure on other identities. Equal positions hold equal draws for every model."""
+        """Bootstrap replicates of a measure. Position i is the same resample for every model."""
         if (value := self.measures.get(column)) is not None and column in self.deviations:
             both = np.concatenate([self.deviations[column], -self.deviations[column]])
             return (value + both).clip(0, 1)

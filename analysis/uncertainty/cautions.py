@@ -65,6 +65,6 @@ def cautions(
         )
     if skipped > 0.01:
         yield (
-            f"{name} has a group with so few identities that {skipped:.0%} of draws left it "
-            "without pairs. Its intervals are unreliable."
+            f"{name} has a group with so few identities that {skipped:.0%} of bootstrap "
+            "resamples left it without pairs. Its intervals are unreliable."
         )

@@ -21,7 +21,7 @@ from analysis.uncertainty.resampling import DRAWS, Resampled
 Z = 1.959964
 Interval = tuple[float, float]
 _FAIR_SYSTEMS = 4000
-# From equal rates to the observed ones.
+# Steps from equal rates (0) to the observed ones (1).
 _WAYS = np.linspace(0, 1, 21)
 
 
@@ -35,10 +35,12 @@ def intervals(measures: Measures, scores: Scores, resampled: Resampled) -> dict[
         for column in resampled.deviations
     }
     for prefix in ("", DEPLOYED):
-        sides = [_Side.of(prefix + kind, measures, groups, resampled) for kind in ("fmr", "fnmr")]
+        sides = [
+            _GroupRates.of(prefix + kind, measures, groups, resampled) for kind in ("fmr", "fnmr")
+        ]
         ends = differentials(*(side.spread_intervals() for side in sides))
         found |= {prefix + name: (min(pair), max(pair)) for name, pair in ends.items()}
-    errors = _Side.of("accuracy", measures, groups, resampled)
+    errors = _GroupRates.of("accuracy", measures, groups, resampled)
     if len(errors.rates) > 1:
         found["ser"] = tuple(errors.interval_of(SPREADS["ratio"]))
         found["accuracy_std"] = tuple(errors.interval_of(lambda rates: rates.std(axis=-1)))
@@ -66,7 +68,7 @@ def fair_levels(
     """
     random = np.random.default_rng(0)
     fmr, fnmr, errors = (
-        _Side.of(kind, measures, groups, resampled).fair_rates(random, clustered)
+        _GroupRates.of(kind, measures, groups, resampled).fair_rates(random, clustered)
         for kind in ("fmr", "fnmr", "accuracy")
     )
     levels = {}
@@ -86,7 +88,7 @@ def _pairs_behind(column: str, measures: Measures) -> float:
 
 
 def _independent_pairs(column: str, measures: Measures, scores: Scores, drawn: Resampled) -> float:
-    """How many independent pairs would give a rate that varies as much as this one."""
+    """The effective sample size: how many independent pairs would give this variance."""
     rate, pairs = measures[column] or 0, _pairs_behind(column, measures)
     if 0 < rate < 1:
         variance = float(np.mean(drawn.deviations[column] ** 2))
@@ -111,7 +113,7 @@ def _wilson(rate: float, effective: float) -> Interval:
 
 
 def _as_angles(rates: Array) -> Array:
-    """On this scale, a rate's noise hardly depends on the rate."""
+    """The arcsine transform, under which a rate's variance hardly depends on the rate."""
     return np.arcsin(np.sqrt(rates.clip(0, 1)))
 
 
@@ -120,8 +122,8 @@ def _as_rates(angles: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Side:
-    """One kind of error rate, for each group that has it."""
+class _GroupRates:
+    """The groups' FMRs, FNMRs or accuracy errors, with their bootstrap noise."""
 
     rates: Array
     pairs: Array
@@ -130,7 +132,9 @@ class _Side:
     deviations: Array
 
     @classmethod
-    def of(cls, kind: str, measures: Measures, groups: Sequence[str], drawn: Resampled) -> "_Side":
+    def of(
+        cls, kind: str, measures: Measures, groups: Sequence[str], drawn: Resampled
+    ) -> "_GroupRates":
         columns = [c for g in groups if measures.get(c := group_column(kind, g)) is not None]
         if len(columns) < 2 or any(column not in drawn.deviations for column in columns):
             columns = []
@@ -169,11 +173,11 @@ class _Side:
         return float(_as_rates(_as_angles(rates) - reach).max())
 
     def interval_of(self, spread: Callable[[Array], Array]) -> Array:
-        """The low and the high end.
+        """The 95% interval of a spread, such as the Gini coefficient.
 
-        Noise makes rates look more uneven, so percentiles of a spread never reach a true zero.
-        The low end is therefore the most even system, on the way from equal rates to these, that
-        would look as uneven as this one does in 2.5% of draws.
+        Noise makes rates look more uneven, so bootstrap percentiles never reach a true zero. The
+        lower bound therefore inverts a test: shrink the group rates towards their mean until only
+        2.5% of resamples are as unequal as the observed ones.
         """
         if not len(self.rates):
             return np.full(2, np.nan)

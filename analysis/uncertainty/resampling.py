@@ -1,9 +1,9 @@
-"""How every rate would vary with other identities.
+"""The bootstrap over identities: how every rate would vary with other people.
 
-A draw splits the identities into two random halves, and scores each half on its own pairs, with
-its own threshold: two replicates of the double-or-nothing bootstrap. Half their difference is a
-deviation of the whole set's rate, and is free of the bias that both halves share. Draws depend on
-the identities' numbers alone, so those of two models can be subtracted.
+Each draw splits the identities into two random halves, and scores each half on its own pairs at its
+own threshold. These are two replicates of the double-or-nothing bootstrap. Half their difference is
+a deviation of the whole set's rate, without the bias that both halves share. The draws depend only
+on the identities' numbers, so two models' deviations are paired.
 """
 
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ _PAIRS_AT_ONCE, _UNITS_AT_ONCE = 1_000_000, 4096
 
 @dataclass(frozen=True)
 class Resampled:
+    """The bootstrap's result for one model."""
+
     # By result column, a deviation for each draw. A column that no draw could measure is absent.
     deviations: dict[str, Array]
     # For each group's rate at a fixed threshold, its variance over that of independent pairs.
@@ -81,16 +83,20 @@ def _deviations(halves: Array) -> Array:
 
 
 def _true_share(halves: Array) -> float:
-    """The share of an FMR's variance between halves that is real.
+    """The factor that corrects an FMR's bootstrap variance.
 
-    Both of its identities count an impostor pair's own noise. The halves' mean has it just once.
+    An impostor pair has two identities, so the difference between halves counts the pair's own
+    noise twice. The halves' mean has that noise once, which measures the excess.
     """
     between = float(np.mean(_deviations(halves) ** 2))
     return max(0.5, 1 - float(halves.mean(axis=0).var()) / between) if between else 1
 
 
 class _Curves:
-    """Errors as [half, draw, level, group], at falling thresholds. The last accepts every pair."""
+    """Each half's error counts at a grid of thresholds, as [half, draw, threshold, group].
+
+    The thresholds fall, and the last accepts every pair.
+    """
 
     def __init__(self, scores: Scores, threshold: float) -> None:
         self._groups = scores.groups

@@ -64,6 +64,7 @@ def _completed(
     estimates: pd.DataFrame,
     noise: NoiseCurves,
 ) -> Front:
+    """The front with each point's interval and stability, the noise curve and the hypervolume."""
     points = front.points.copy()
     configurations = zip(points["config"], points["postprocess"], strict=True)
     points["front_chance"] = pd.Series(map(chances.get, configurations), points.index, float)

@@ -17,6 +17,7 @@ from analysis.verdicts.paired_test import paired_difference
 _COLUMNS = (
     *("dataset", "label", "baseline", "metric", "value", "baseline_value", "difference", "low"),
     *("high", "detectable", "verdict", "seeds", "comparisons", "flags"),
+    *("cell", "postprocess", "below_floor"),
 )
 # Settings that a method may bring along, and that alone can explain a difference.
 _TRAINING = ("sampler", "augment", "batch_size", "weights", "pretrain", "imbalance")
@@ -55,9 +56,10 @@ def comparisons_table(
             *_thin_evidence(row, len(study.seeds)),
             *unequal_effort(study.cells[runs.cell], study.cells[baseline.cell]),
         ]
+        row["below_floor"] = (runs.dataset, runs.label) in below_floor
         gained = row["difference"] * (1 if METRICS[metric].higher_is_better else -1) > 0
         if gained and METRICS[metric].needs_groups:
-            flags += [BELOW_FLOOR] if (runs.dataset, runs.label) in below_floor else []
+            flags += [BELOW_FLOOR] if row["below_floor"] else []
             flags += _levelled_down(runs, baseline, metric)
             flags += _within_noise(runs, metric, noise.get((runs.dataset, baseline.cell)))
         if runs.needs_group_labels:
@@ -106,6 +108,8 @@ def _compare(
     means = {"value": ours.mean(), "baseline_value": theirs.mean()} if seeds else {}
     return {
         **names,
+        "cell": runs.cell,
+        "postprocess": runs.postprocess,
         "metric": metric,
         **means,
         **asdict(found),
@@ -126,7 +130,7 @@ def _thin_evidence(row: Mapping[str, Any], planned: int) -> Iterator[str]:
 def unequal_effort(
     cell: CellSummary, baseline: CellSummary, other: str = "baseline"
 ) -> Iterator[str]:
-    """`other` is what the sentences call `baseline`."""
+    """Flags for unequal tuning or training. `other` is what the sentences call `baseline`."""
     if cell.search_trials != baseline.search_trials:
         yield (
             f"Unequal tuning: {cell.search_trials} search trials against the {other}'s "
@@ -151,6 +155,7 @@ def unequal_effort(
 
 
 def _levelled_down(runs: FinalRuns, baseline: FinalRuns, metric: str) -> Iterator[str]:
+    """A flag if a gap closed mainly because the best-served group got worse."""
     if metric.startswith("worst_"):
         return
     groups, seeds = runs.first.groups, shared_seeds([runs, baseline])
@@ -179,6 +184,7 @@ def _levelled_down(runs: FinalRuns, baseline: FinalRuns, metric: str) -> Iterato
 
 
 def _within_noise(runs: FinalRuns, metric: str, curve: pd.DataFrame | None) -> Iterator[str]:
+    """A flag if adding noise to the baseline's scores is as fair at the same TMR."""
     tmr = runs.values("tmr").mean()
     if curve is None or metric not in curve or not tmr < curve["tmr"].iloc[0]:
         return

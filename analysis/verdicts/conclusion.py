@@ -1,15 +1,14 @@
 """A study's answer in a few plain sentences."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 import pandas as pd
 
 from analysis.errors import name_some
 from analysis.fronts.front import SYNTHETIC_NOTE, Front
 from analysis.measures.metrics import METRICS, Metric
-from analysis.results.columns import VALIDATION
+from analysis.results.columns import RAW, VALIDATION
 from analysis.results.study_summary import StudySummary
-from analysis.verdicts.comparisons import BELOW_FLOOR
 from analysis.verdicts.paired_test import BETTER, UNDECIDED, UNTESTED, WORSE
 
 _MAX_VERDICTS = 5
@@ -24,14 +23,14 @@ def conclusion(study: StudySummary, comparisons: pd.DataFrame, front: Front) -> 
     tested = comparisons[comparisons["dataset"] != VALIDATION]
     # Such as FPD, when no test set has groups.
     untested = comparisons[~comparisons["metric"].isin(tested["metric"])]
-    sentences += _verdicts(tested, study.cells)
+    sentences += _verdicts(tested)
     if len(untested) and (len(tested) or any(cell.search_trials for cell in study.cells.values())):
         names = " or ".join(METRICS[name].short for name in untested["metric"].unique())
         sentences.append(
             f"No test set measures {names}, so validation must. Any search chose its "
             "configurations there, which flatters the cells that searched most."
         )
-    sentences += _verdicts(untested, study.cells)
+    sentences += _verdicts(untested)
     if comparisons.empty:
         sentences.append(_why_no_verdict(study))
     finished = set(front.points.loc[front.points["role"] == "final", "cell"])
@@ -48,7 +47,7 @@ def _why_no_verdict(study: StudySummary) -> str:
     return "No cell has final runs that differ from its baseline's, so there are no verdicts."
 
 
-def _verdicts(comparisons: pd.DataFrame, cells: Container[str]) -> Iterator[str]:
+def _verdicts(comparisons: pd.DataFrame) -> Iterator[str]:
     if comparisons["seeds"].max() < 2:
         yield (
             "With one seed, no method can be told from its baseline: training alone could explain "
@@ -63,11 +62,11 @@ def _verdicts(comparisons: pd.DataFrame, cells: Container[str]) -> Iterator[str]
     comparisons = comparisons[comparisons["verdict"] != UNTESTED]
     groups = [rows for _, rows in comparisons.groupby(["dataset", "label"], sort=False)]
     decided = [rows for rows in groups if (rows["verdict"] != UNDECIDED).any()]
-    decided.sort(key=lambda rows: _rank(rows, cells))
+    decided.sort(key=_rank)
     said = None
     for rows in decided[:_MAX_VERDICTS]:
         setting = f"On {rows['dataset'].iloc[0]}, against {rows['baseline'].iloc[0]}, "
-        yield setting * (setting != said) + _verdict_sentence(rows)
+        yield ("" if setting == said else setting) + _verdict_sentence(rows)
         said = setting
     if len(decided) > _MAX_VERDICTS:
         yield f"The comparison table has {len(decided) - _MAX_VERDICTS} more such result(s)."
@@ -92,14 +91,14 @@ def _verdicts(comparisons: pd.DataFrame, cells: Container[str]) -> Iterator[str]
         )
 
 
-def _rank(rows: pd.DataFrame, cells: Container[str]) -> tuple[bool, ...]:
-    """Clean gains first, then trades and losses.
+def _rank(rows: pd.DataFrame) -> tuple[bool, ...]:
+    """Sorts gains before trade-offs and losses, and models below the floor after the others.
 
     A post-processed method comes last, since it mostly repeats the post-processed baseline.
     """
-    label, baseline = rows.iloc[0][["label", "baseline"]]
-    is_both = label not in cells and not label.startswith(f"{baseline} + ")
-    return is_both, (rows["verdict"] == WORSE).any(), BELOW_FLOOR in rows["flags"].sum()
+    first = rows.iloc[0]
+    repeats = first["postprocess"] != RAW and first["cell"] != first["baseline"]
+    return repeats, (rows["verdict"] == WORSE).any(), first["below_floor"]
 
 
 def _either(names: pd.Series) -> str:
@@ -136,9 +135,9 @@ def _front_sentence(front: Front) -> str:
     )
     if members["front_chance"].isna().all():
         return sentence
-    surest = members.loc[members["front_chance"].idxmax()]
+    steadiest = members.loc[members["front_chance"].idxmax()]
     return (
-        f"{sentence} The surest is {surest['label']}, which is on it in "
-        f"{surest['front_chance']:.0%} of draws of other identities"
+        f"{sentence} Its most stable member is {steadiest['label']}, which stays on it in "
+        f"{steadiest['front_chance']:.0%} of bootstrap resamples of identities"
         f"{' and seeds' if front.points['seeds'].max() > 1 else ''}."
     )

@@ -92,8 +92,8 @@ def _mean_effect(pairs: _Pairs, name: str, count: int, below_floor: BelowFloor) 
     )
     ahead = 0 if (found.difference > 0) == metric.higher_is_better else 1
     fairer = (pair[ahead] for pair in pairs if metric.needs_groups)
-    is_hollow = any((runs.dataset, runs.label) in below_floor for runs in fairer)
-    return asdict(found) | {"flags": [_BELOW_FLOOR] * is_hollow}
+    is_poor = any((runs.dataset, runs.label) in below_floor for runs in fairer)
+    return asdict(found) | {"flags": [_BELOW_FLOOR] if is_poor else []}
 
 
 def _inequalities(study: StudySummary, pairs: _Pairs) -> Iterator[str]:

@@ -15,7 +15,7 @@ from analysis.uncertainty.assessment import Assessment
 
 
 class Evidence:
-    """Reads assessments, and remembers the files that it could not."""
+    """Reads the stored `Assessment` of each run, and remembers the files that it could not."""
 
     def __init__(self, study: StudySummary, read: Callable[[str], bytes]) -> None:
         self._files, self._read = study.evidence, read

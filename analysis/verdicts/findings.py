@@ -31,7 +31,7 @@ class Findings:
     # mean, and `fair_high` what it does better than 95% of the time.
     estimates: pd.DataFrame
     # dataset, label, baseline, metric, value, baseline_value, difference, low, high, detectable,
-    # verdict, seeds, comparisons, flags.
+    # verdict, seeds, comparisons, flags, cell, postprocess, below_floor.
     # A row for each objective. `verdict` is "better", "worse", "not distinguishable", or "no
     # verdict" where there is one seed or the measure is undefined.
     # The interval is corrected for `comparisons` of them. `flags` is a list of sentences.

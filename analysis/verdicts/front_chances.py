@@ -1,4 +1,4 @@
-"""How sure a front is, and how much of the space it dominates."""
+"""How stable a front is under resampling, and its hypervolume."""
 
 import moocore
 import numpy as np
@@ -15,10 +15,10 @@ from analysis.verdicts.final_runs import Evidence
 def front_chances(
     front: Front, results: pd.DataFrame, evidence: Evidence
 ) -> dict[tuple[str, str], float]:
-    """By configuration and post-processing: how often it is on the front, and above the floor,
-    with other identities and seeds. `front` is as the set that chose it shows it.
+    """By configuration and post-processing, the share of resamples in which it is on the front.
 
-    A search trial has one seed, so the spread between seeds is pooled from the final runs.
+    Identities are bootstrapped, and seed noise is added. A search trial has one seed, so that noise
+    is pooled from the final runs. `front` must be on the data set that chose it.
     """
     columns = list(dict.fromkeys([*front.objectives, "tmr"]))
     points = front.points[front.points["role"] != "reference"]

@@ -9,7 +9,8 @@ from analysis.results.study_summary import StudySummary
 
 MIN_TRIALS, MIN_TRIALS_PER_SETTING = 20, 5
 _COLUMNS = ("cell", "metric", "setting", "importance", "trials", "explained")
-_FOLDS, _TREES, _SHUFFLES = 5, 40, 5
+_FOLDS, _TREES = 5, 40
+_SHUFFLING = {"scoring": "neg_mean_squared_error", "n_repeats": 3, "random_state": 0}
 
 
 def importances_table(study: StudySummary, results: pd.DataFrame) -> pd.DataFrame:
@@ -40,22 +41,22 @@ def importances_table(study: StudySummary, results: pd.DataFrame) -> pd.DataFram
 
 
 def _shuffling_losses(features: Array, target: Array) -> tuple[Array, float]:
-    """Each feature's share of what shuffling costs a forest on held-out trials, and its R²."""
-    from sklearn.ensemble import RandomForestRegressor
+    """Each feature's share of a random forest's permutation importance, and the forest's R².
 
-    random = np.random.default_rng(0)
-    count, width = features.shape
-    # The trials as they are, and then with each feature shuffled in turn.
-    versions = np.tile(features, (1 + width, _SHUFFLES, 1, 1))
-    for index in range(width):
-        versions[1 + index, ..., index] = random.permuted(versions[0, ..., index], axis=1)
-    predicted = np.empty(versions.shape[:-1])
-    for held_out in np.array_split(random.permutation(count), _FOLDS):
+    Both are measured on held-out trials, by cross-validation.
+    """
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.inspection import permutation_importance
+    from sklearn.model_selection import KFold
+
+    losses, predicted = np.zeros(features.shape[1]), np.empty(len(target))
+    for fitted, held_out in KFold(_FOLDS, shuffle=True, random_state=0).split(features):
         forest = RandomForestRegressor(_TREES, min_samples_leaf=2, random_state=0)
-        forest.fit(np.delete(features, held_out, axis=0), np.delete(target, held_out))
-        guesses = forest.predict(versions[:, :, held_out].reshape(-1, width))
-        predicted[:, :, held_out] = guesses.reshape(1 + width, _SHUFFLES, -1)
-    errors = ((predicted - target) ** 2).mean(axis=(1, 2))
-    losses = (errors[1:] - errors[0]).clip(min=0)
-    shares = losses / losses.sum() if losses.any() else np.full(width, np.nan)
-    return shares, max(0, float(1 - errors[0] / target.var()))
+        forest.fit(features[fitted], target[fitted])
+        predicted[held_out] = forest.predict(features[held_out])
+        losses += permutation_importance(
+            forest, features[held_out], target[held_out], **_SHUFFLING
+        ).importances_mean
+    losses = losses.clip(min=0)
+    shares = losses / losses.sum() if losses.any() else np.full(len(losses), np.nan)
+    return shares, max(0, float(1 - np.mean((predicted - target) ** 2) / target.var()))

@@ -1,4 +1,4 @@
-"""The baseline with noise added to its scores: the fairness that merely being worse buys."""
+"""The baseline with noise added to its scores: how much fairer a merely worse model looks."""
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,8 @@ def measures_with_noise(assessment: Assessment, strength: float) -> dict[str, fl
 
 
 class _Noisy:
+    """A model's score histograms, blurred by Gaussian noise."""
+
     def __init__(self, histograms: Histograms, strength: float) -> None:
         used = (histograms.impostor + histograms.mated).any(axis=0)
         self.impostor, self.mated = histograms.impostor[:, used], histograms.mated[:, used]

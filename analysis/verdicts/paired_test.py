@@ -20,6 +20,8 @@ _UNSTEADY = 30
 
 @dataclass(frozen=True)
 class Difference:
+    """A method's mean difference from its baseline, with the interval and the verdict."""
+
     difference: float
     low: float
     high: float
@@ -67,10 +69,11 @@ def paired_difference(
 
 
 def _seed_variance(by_seed: Array, peers: Array | None) -> tuple[float, float]:
-    """The variance of a difference between seeds, and its degrees of freedom.
+    """The variance of the paired difference over seeds, and its degrees of freedom.
 
-    Three seeds say so little that only huge differences would be found, so other methods lend
-    their spread. It never lowers this pair's own, and counts for less the more the methods differ.
+    Pool the seed variance over the cells with the same baseline, to gain degrees of freedom, and
+    use the larger of that and this pair's own. Fewer degrees are gained when the cells' variances
+    differ.
     """
     own, freedom = float(by_seed.var(ddof=1)), len(by_seed) - 1
     if peers is None:

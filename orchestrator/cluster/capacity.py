@@ -17,6 +17,8 @@ _MANY_NODES = 1000
 
 @dataclass(frozen=True)
 class Request:
+    """What one trial asks Ray for: the study's `resources`, with their defaults filled in."""
+
     workers: int
     # Per worker.
     cpus: int
@@ -53,6 +55,13 @@ def possible_nodes() -> list[Node]:
     ]
 
 
+def uses_train(resources: Resources, has_gpus: bool) -> bool:
+    """Whether trials run under Ray Train, whose start takes longer than a small trial runs."""
+    if resources.launcher != "auto":
+        return resources.launcher == "train"
+    return resources.workers > 1 or (has_gpus if resources.gpus is None else resources.gpus == 1)
+
+
 def make_request(
     resources: Resources, live: Sequence[Node], possible: Sequence[Node] = ()
 ) -> Request:
@@ -64,10 +73,9 @@ def make_request(
     if resources.cpus is None and gpus and gpu_nodes:
         per_gpu = min(node.get("CPU", 0) / node["GPU"] for node in gpu_nodes)
         cpus = max(1, min(_MAX_DEFAULT_CPUS, int(per_gpu * gpus)))
-    # A TorchTrainer takes over 20 s to start, which is longer than a small trial runs.
-    by_size = resources.workers > 1 or gpus == 1
-    uses_train = by_size if resources.launcher == "auto" else resources.launcher == "train"
-    request = Request(resources.workers, cpus, gpus, uses_train, resources)
+    request = Request(
+        resources.workers, cpus, gpus, uses_train(resources, bool(gpu_nodes)), resources
+    )
     fits = max(request.workers_on(live), request.workers_on(possible)) >= request.workers
     if not fits and not resources.wait_for_nodes:
         most = max(live, possible, key=lambda some: sum(node.get("CPU", 0) for node in some))

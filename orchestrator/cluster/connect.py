@@ -76,7 +76,7 @@ def _join(stack: ExitStack) -> None:
             f"RAY_ADDRESS is a job server, {address}. Start the sweep with `ray job submit`, or "
             "unset RAY_ADDRESS to run it on this machine."
         )
-    # Or Ray Train's clean-up guesses the cluster, and leaks the workers' resources if it is wrong.
+    # Without this, Ray Train's clean-up guesses the cluster, and may leak the workers' resources.
     variables = {} if _API_SERVER in os.environ else {_API_SERVER: address}
     try:
         _initialise(stack, address=address, runtime_env={"env_vars": variables})

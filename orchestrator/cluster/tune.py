@@ -16,7 +16,13 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 
-from orchestrator.cluster.capacity import Request, live_nodes, make_request, possible_nodes
+from orchestrator.cluster.capacity import (
+    Request,
+    live_nodes,
+    make_request,
+    possible_nodes,
+    uses_train,
+)
 from orchestrator.cluster.connect import connect, environment, is_private
 from orchestrator.cluster.preflight import check_nodes
 from orchestrator.cluster.worker_setup import lost_worker, make_worker
@@ -42,6 +48,8 @@ log = logging.getLogger("fairsweep")
 
 
 class JobSource(Protocol):
+    """What Tune needs of the `Dispatcher`."""
+
     def next_job(self) -> Job | None:
         """A job to start now, or None if there is none until a running one ends."""
 
@@ -54,13 +62,8 @@ class JobSource(Protocol):
 def run_jobs(dispatcher: JobSource, workspace: Workspace, study: Study) -> None:
     """Run until the dispatcher has no job and none is running."""
     private, resources = is_private(), study.resources
-    may_use_train = (
-        resources.launcher == "train"
-        or resources.workers > 1
-        or (resources.launcher == "auto" and resources.gpus != 0 and torch.cuda.device_count() > 0)
-    )
     with (
-        connect(needs_dashboard=may_use_train),
+        connect(needs_dashboard=uses_train(resources, torch.cuda.device_count() > 0)),
         environment(_TUNE_SETTINGS),
         tempfile.TemporaryDirectory(prefix="fairsweep-", ignore_cleanup_errors=True) as scratch,
     ):
@@ -92,6 +95,7 @@ def run_jobs(dispatcher: JobSource, workspace: Workspace, study: Study) -> None:
 
 
 def _trial(config: dict[str, Any], workspace: Workspace, request: Request) -> dict[str, Any]:
+    """Tune's trainable: runs one job in this actor, or under Ray Train."""
     job = config["job"]
     if request.uses_train:
         from orchestrator.cluster.train import run_with_train
@@ -113,13 +117,15 @@ def _trial(config: dict[str, Any], workspace: Workspace, request: Request) -> di
 
 
 class _Bridge:
+    """The state that the searcher and the watcher share: which Tune trial runs which job."""
+
     def __init__(self, dispatcher: JobSource, request: Request) -> None:
         self.dispatcher, self._request = dispatcher, request
         self.jobs: dict[str, Job] = {}
         self._slots, self._had_room, self._recount_at = 0, True, 0.0
 
     def slots(self) -> int:
-        """How many jobs to hand out. A search learns less from each if too many wait at once."""
+        """How many jobs may run or wait at once. More would be proposed without recent results."""
         if time.monotonic() >= self._recount_at:
             self._recount_at = time.monotonic() + _SECONDS_BETWEEN_COUNTS
             live, possible = (
@@ -139,6 +145,8 @@ class _Bridge:
 
 
 class _Searcher(tune.search.Searcher):
+    """Gives Tune the dispatcher's next job as a trial's configuration, while there is room."""
+
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
         self._bridge = bridge

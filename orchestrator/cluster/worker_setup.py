@@ -1,4 +1,4 @@
-"""Sets a Ray process up to train, and says why one died."""
+"""Sets a Ray process up to train, and turns Ray's report of a dead worker into a failure."""
 
 import torch
 

@@ -50,7 +50,7 @@ def run(
             advance(len(left) * len(right))
             return multiply(left, right)
 
-        found = protocol.assess(embeddings, images.labels, fmr, scorer)
+        found = protocol.score(embeddings, images.labels, fmr, scorer).assess()
 
     warnings = [*images.warnings, *found.warnings]
     if model.routes_by_group and (warning := unrouted(images, model.groups)):

@@ -13,7 +13,7 @@ def run(preset: str | None, out: Path | None, small: bool) -> None:
         print_table(["Preset", "Compares"], [list(row) for row in PRESETS.items()], 2)
         return
     preset = preset.lower()
-    out = (out or Path(f"{preset}{'-small' * small}.yaml")).expanduser()
+    out = (out or Path(f"{preset}-small.yaml" if small else f"{preset}.yaml")).expanduser()
     text = render_preset(preset, small, out.name)
     try:
         with out.open("x", encoding="utf-8") as file:

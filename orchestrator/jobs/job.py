@@ -11,6 +11,8 @@ from trainers.saved.models import SavedModel
 
 @dataclass(frozen=True)
 class Job:
+    """One unit of work: train a recipe up to an epoch, and then score it on some data sets."""
+
     recipe: Recipe
     epoch: int
     # The names of the data sets to score.

@@ -16,10 +16,8 @@ import torch
 
 from analysis.errors import reason_of, without_credentials
 from analysis.measures.metrics import METRICS, Measures
-from analysis.measures.rates import Outcomes, measure
-from analysis.measures.scores import Scores
 from analysis.protocols.all_pairs import AllPairs
-from analysis.protocols.base import Embeddings
+from analysis.protocols.base import Embeddings, ScoredSet
 from analysis.results.columns import VALIDATION
 from orchestrator.jobs.job import Job, Workspace
 from orchestrator.jobs.scoring import Scoring
@@ -55,7 +53,7 @@ class _ChangedError(Exception):
 
 
 def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
-    """Every worker of the job calls this. Only the first stores weights and scores."""
+    """Every rank of the job calls this. Only rank 0 stores weights and scores."""
     registry.allow_plugins_from(workspace.plugin_folder)
     # Where shapes are fixed, the search for the fastest convolutions is paid once.
     torch.backends.cudnn.benchmark = not registry.routes_by_group(job.recipe.settings["adapter"])
@@ -76,6 +74,7 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
 
 
 def as_failure(error: BaseException) -> Failure:
+    """Classify an exception. The planner decides from the cause whether to try again."""
     message = reason_of(error, 500)
     if isinstance(error, DivergedError):
         return Failure("diverged", message)
@@ -92,6 +91,8 @@ def as_failure(error: BaseException) -> Failure:
 
 
 class _Run:
+    """One rank's work on a job: resumes training, saves each epoch, and embeds the scored sets."""
+
     def __init__(self, job: Job, workspace: Workspace, worker: Worker) -> None:
         self._job, self._data, self._worker = job, workspace.data, worker
         self._files = workspace.files
@@ -99,7 +100,7 @@ class _Run:
         self._backbone: Embedder | None = None
         # Computed for the last point of the curves, and stored once the weights are.
         self._validation: Embeddings | None = None
-        self._validation_scores: tuple[Scores, Outcomes] | None = None
+        self._validation_scores: ScoredSet | None = None
 
     def train(self) -> None:
         recipe, worker = self._job.recipe, self._worker
@@ -159,7 +160,10 @@ class _Run:
         self.folder.append_log(f"epoch {len(epochs)} in {epochs[-1].seconds:.1f} s: {summary}")
 
     def _try_validation(self, is_last: bool) -> tuple[Measures, Exception | None]:
-        """A fault is returned, so that it does not cost the epoch. Diverged weights are no loss."""
+        """Return a validation error rather than raise it, so that the caller can save first.
+
+        Divergence is raised at once: those weights are not worth saving.
+        """
         try:
             return self._validation_point(is_last), None
         except DivergedError:
@@ -168,6 +172,7 @@ class _Run:
             return {}, error
 
     def _validation_point(self, is_last: bool) -> Measures:
+        """This epoch's point on the validation curves. Only the last uses every identity."""
         if (validation := self._data.evaluation.get(VALIDATION)) is None:
             return {}
         if not is_last and isinstance(validation.protocol, AllPairs):
@@ -175,14 +180,14 @@ class _Run:
             validation = replace(validation, images=sample)
         embeddings = self._embed(validation.images)
         labels, scorer = validation.images.labels, block_scorer(self._worker.device)
-        scores, outcomes = validation.protocol.scores(embeddings, labels, validation.fmr, scorer)
+        scored = validation.protocol.score(embeddings, labels, validation.fmr, scorer)
         if is_last:
-            self._validation, self._validation_scores = embeddings, (scores, outcomes)
-        measures = measure(scores, validation.fmr, outcomes)
+            self._validation, self._validation_scores = embeddings, scored
+        measures = scored.measure()
         return {"target_fmr": validation.fmr} | {n: measures[n] for n in METRICS if n in measures}
 
     def _embeddings(self, images: ImageSet) -> Embeddings:
-        """The stored ones, which are computed if need be."""
+        """Read the set's stored embeddings, or compute and store them."""
         job, seen = self._job, images.pixels_id
         if registry.routes_by_group(job.recipe.settings["adapter"]):
             seen = digest(images.fingerprint, images.labels.group_names)

@@ -68,7 +68,7 @@ def _evidence_sizes(plan: Plan) -> list[int]:
 
 
 def _withdraw(plan: Plan, files: Files, unreadable: Collection[str]) -> None:
-    """Measures without their evidence are computed again by the next sweep."""
+    """Delete the measures whose evidence is damaged, so that the next sweep scores them again."""
     log.warning(f"{len(unreadable)} evidence file(s) are damaged. Run the same command again.")
     for trial in plan.scored_runs():
         for scoring in trial.scorings.values():

@@ -18,7 +18,7 @@ _MANIFEST = ".report"
 def publish_report(
     summary: StudySummary, results: pd.DataFrame, files: Files, scratch: Path
 ) -> Findings:
-    """Also leaves the files in `scratch`, with whatever that held, which is published too."""
+    """Analyse the results, write the report into `scratch`, and copy all of that to the output."""
     write_csv(results, scratch / "results.csv")
     # Before the analysis, so that no fault in it can withhold the results.
     files.write("results.csv", (scratch / "results.csv").read_bytes())

@@ -1,4 +1,4 @@
-"""Writes down what the analysis needs of a plan, so that `fairsweep report` needs no study."""
+"""Builds `study.json`, so that `fairsweep report` needs neither the study file nor the data."""
 
 import platform
 import shlex

@@ -24,7 +24,7 @@ def evict(plan: Plan, records: Records, running: Container[str]) -> int:
             state.has_model or diverged or (trial and is_stopped and trial.cell not in searching)
         )
         for name, size in state.files.items():
-            # The cheapest loss goes first. A checkpoint that may yet be trained on costs the most.
+            # Evict first what is cheapest to compute again. A checkpoint still in use comes last.
             if name.endswith(".npy"):
                 cost = 2 if trial_id in finals else 1
             elif name.startswith("checkpoint-") and name.endswith(".pt"):

@@ -21,6 +21,8 @@ _RECENT_TRIALS = 50
 
 
 class Forecast:
+    """Predicts the remaining work from each network's FLOPs and the speed of recent epochs."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan, self._study = plan, plan.study
         self._speeds: dict[tuple[Any, ...], list[float]] = defaultdict(list)
@@ -35,7 +37,7 @@ class Forecast:
         return bool(self._speeds)
 
     def assumed_hardware(self) -> tuple[str, float]:
-        """What the hours assume until then, and its operations a second."""
+        """The device that the forecast assumes until an epoch is timed, and its FLOP/s."""
         resources = self._study.resources
         gpus = torch.cuda.is_available() if resources.gpus is None else resources.gpus
         if gpus:
@@ -49,7 +51,7 @@ class Forecast:
         for entry in self._plan.cells.values():
             settings = entry.cell.longest_settings
             proposals = max(0, int(search_share * entry.budget + 1e-9) - len(entry.search))
-            finals = entry.waiting * len(self._study.seeds)
+            finals = len(self._study.seeds) if entry.waiting else 0
             yield settings, settings["epochs"] * (finals + self._search_runs(entry, proposals))
             if entry.cell.searches_stage and (stage := stage_settings(settings)):
                 yield stage, stage["epochs"] * (finals + proposals)
@@ -84,7 +86,7 @@ class Forecast:
             largest_checkpoint = max(largest_checkpoint, checkpoint)
             models += count * model
             kept = checkpoint if self._study.search.early_stop else model
-            total += count * (kept + is_scored * 4 * width * images)
+            total += count * (kept + (4 * width * images if is_scored else 0))
         # A run holds two checkpoints while it replaces one.
         return round(total + 2 * largest_checkpoint), round(models)
 

@@ -1,4 +1,4 @@
-"""Successive halving: how far each trial of a search should be trained.
+"""The stopping rule, successive halving: how far each trial of a search should be trained.
 
 A trial pauses at each rung, and goes on if it is among the best that have reached that rung. No
 trial waits for the others, and none is killed: one that is not promoted just has no further job.
@@ -16,6 +16,8 @@ from search_spaces.study import Study
 
 @dataclass(frozen=True)
 class Entrant:
+    """A search trial as halving sees it: its full length, its records, and whether it failed."""
+
     epochs: int
     state: TrialState
     failed: bool
@@ -33,7 +35,7 @@ def goals(study: Study, entrants: Sequence[Entrant], more_to_come: bool) -> list
         for index in climbing:
             entrant, state = entrants[index], entrants[index].state
             if entrant.failed:
-                # It gives up its place to the next best.
+                # A failed trial takes no place in the ranking.
                 goal[index] = entrant.epochs
                 continue
             rung, reached = max(1, round(share * entrant.epochs)), len(state.epochs)
@@ -53,7 +55,7 @@ def goals(study: Study, entrants: Sequence[Entrant], more_to_come: bool) -> list
         # Rounded up only at the end, so that at least one trial is always trained in full.
         places = early_stop.keep * (len(climbing) - unscored)
         quota = math.floor(places + 1e-9) if more_to_come else math.ceil(places - 1e-9)
-        # Those that went past without a score for today's settings keep their places.
+        # A trial that was promoted before an edit changed the scoring still uses up a place.
         quota = max(0, quota - len(past.difference(scored)))
         best = [scored[place] for place in promotion_order(study, results)[:quota]] if quota else []
         climbing = sorted(past.union(best))

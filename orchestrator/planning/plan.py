@@ -19,7 +19,7 @@ Role = Literal["search", "final", "pretrain", "reference"]
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A recipe in a cell, and how far it has come."""
+    """A recipe in its place in the study, with its stored progress and its next job, if any."""
 
     cell: str
     role: Role
@@ -50,13 +50,13 @@ class Trial:
 
     @cached_property
     def measures(self) -> dict[str, Measures]:
-        """Of raw scores by data set, for the fully trained model only."""
+        """The measures of raw scores by data set. Empty unless the trial trains to its end."""
         raw = {name: found for (name, label), found in self.scored.items() if label == RAW}
         return raw if self._is_whole else {}
 
     @property
     def early(self) -> Measures | None:
-        """On validation at its rung. These are never compared with final measures."""
+        """A stopped trial's validation measures at its rung. Never compare them with final ones."""
         return None if self._is_whole else self.scored.get((VALIDATION, RAW))
 
     @property
@@ -100,6 +100,8 @@ class Trial:
 
 @dataclass
 class CellPlan:
+    """One cell's search trials and, once the search has picked a configuration, its final runs."""
+
     cell: Cell
     search: list[Trial]
     # The cell's search trials, less any that `max_hours` has cut.
@@ -152,12 +154,15 @@ class CellPlan:
         return self.unproposed > 0 and not blind
 
     def tmr(self, dataset: str) -> float | None:
+        """The best TMR among the trials that set this cell's accuracy floor."""
         rates = (trial.value("tmr", dataset) for trial in self.deciding)
         return max((rate for rate in rates if rate is not None), default=None)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A snapshot of the whole study: every known run, what is done, and what can start now."""
+
     study: Study
     cells: dict[str, CellPlan]
     references: list[Trial]
@@ -204,7 +209,7 @@ class Plan:
         return [stage for cell in self.cells.values() for stage in cell.coming_stages if stage.job]
 
     def floor_setters(self, cell: Cell, dataset: str = VALIDATION) -> list[CellPlan]:
-        """The baseline. Without one, or if none of its trials finished, every cell."""
+        """The cells whose TMR sets this one's floor: its baseline, or else every cell."""
         baseline = self.cells.get(cell.baseline or "")
         if baseline and (not baseline.is_decided or baseline.tmr(dataset) is not None):
             return [baseline]
@@ -218,7 +223,7 @@ class Plan:
 
     def unplanned_runs(self, entry: CellPlan) -> int:
         """Runs whose recipes depend on results still to come."""
-        return entry.unproposed + entry.waiting * len(self.study.seeds)
+        return entry.unproposed + (len(self.study.seeds) if entry.waiting else 0)
 
     def pending(self) -> dict[str, Trial]:
         """Every known recipe that has work left, by its id."""
@@ -226,9 +231,9 @@ class Plan:
         return {trial.recipe.id: trial for trial in known}
 
     def runs_left(self, besides: Container[str] = ()) -> int:
-        """At most, since recipes that are still unknown may turn out equal."""
+        """An upper bound, since recipes that are still unknown may turn out to be equal."""
         unknown = sum(
-            self.unplanned_runs(entry) * (1 + entry.cell.searches_stage)
+            self.unplanned_runs(entry) * (2 if entry.cell.searches_stage else 1)
             for entry in self.cells.values()
         )
         return unknown + sum(trial not in besides for trial in self.pending())

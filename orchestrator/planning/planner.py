@@ -20,7 +20,11 @@ _ATTEMPTS = 3
 
 
 class Planner:
-    """Plans from the records as they stand. It keeps nothing but results that it can derive."""
+    """Derives the `Plan` from the study and the records. It writes nothing.
+
+    The same records always give the same plan, which is why a sweep can resume after any crash or
+    edit. Its attributes are only caches.
+    """
 
     def __init__(self, study: Study, records: Records, retry_failed: bool = False) -> None:
         self.study, self.records, self._retry_failed = study, records, retry_failed
@@ -42,13 +46,14 @@ class Planner:
         return plan
 
     def again(self, trial: Trial) -> Trial:
-        """The trial as the records now have it, with the goal that it had."""
+        """The same trial and goal, with its state read from the records again."""
         if trial.role == "reference":
             return self._reference(trial.cell)
         point = Point(trial.values, trial.recipe)
         return self._trial(self.study.cell(trial.cell), trial.role, trial.number, point, trial.goal)
 
     def _search(self, cell: Cell) -> CellPlan:
+        """The cell's stored proposals as trials, each with the epoch that early stopping allows."""
         budget = cell.budget
         if counts := self.records.capped_trials(self.study.max_hours):
             # A cell that came later gets as many as the others.
@@ -68,6 +73,7 @@ class Planner:
         return CellPlan(cell, trials, budget)
 
     def _conclude_search(self, plan: Plan, entry: CellPlan) -> None:
+        """Add the final runs, once this search and those that set its floor have ended."""
         cell = entry.cell
         needed = [entry, *(plan.floor_setters(cell) if self.study.tmr_floor else ())]
         entry.waiting = not all(other.is_decided for other in needed)
@@ -108,7 +114,7 @@ class Planner:
             return known
 
         is_whole = goal == recipe.settings["epochs"]
-        # A rung is judged on validation alone, and a stage on nothing.
+        # A trial at a rung is scored on raw validation only, and a stage is not scored.
         scorings = {
             (name, label): scoring
             for name, own in self.study.data.scorings.items()
@@ -138,6 +144,7 @@ class Planner:
     def _with_next_step(
         self, trial: Trial, lacks_model: bool, reference: SavedModel | None = None
     ) -> Trial:
+        """The trial with the job that it needs next, or with the failure that blocks it."""
         if not trial.lacking and not lacks_model:
             return trial
         failure = self._failure(trial.state, trial.stage)
@@ -165,7 +172,7 @@ class Planner:
         if (last.epochs, last.measured) != (len(state.epochs), len(state.measures)):
             return None
         if last.invocation != self.invocation:
-            # What the recipe itself caused would happen again. The rest may have been mended.
+            # An earlier sweep's failure stands if the recipe caused it. Other causes may be gone.
             own_fault = last.cause in ("diverged", "out_of_memory", "error")
             stands = own_fault and last.resources == self.resources and not self._retry_failed
             return last if stands else None

@@ -10,11 +10,15 @@ from trainers.recipe import Recipe
 
 
 class Point(NamedTuple):
+    """Searched values, and the recipe that they give."""
+
     values: Values
     recipe: Recipe
 
 
 class ProposalIndex:
+    """Assigns stored proposals to cells, reading each new proposal once."""
+
     def __init__(self, study: Study, records: Records) -> None:
         self._study, self._records = study, records
         self._read = 0

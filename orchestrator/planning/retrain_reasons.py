@@ -1,4 +1,4 @@
-"""Says why a cell trains settings that the output folder holds already."""
+"""Explains, for `fairsweep plan`, why settings that were trained already must train again."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +20,8 @@ _STEPS = {"loop": "the training loop", "embedding": "the embeddings that the hea
 
 
 class Reasons:
+    """Compares each untrained recipe with the stored one that has the same settings and seed."""
+
     def __init__(self, plan: Plan, records: Records) -> None:
         self._plan, self._records = plan, records
         stored = (

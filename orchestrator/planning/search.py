@@ -31,7 +31,7 @@ _RECENT_TRIALS, _BEST_OLDER_TRIALS = 150, 50
 
 
 def propose(plan: Plan, entry: CellPlan) -> Values:
-    """Values that the cell has not tried. Its first are its own, wherever those are in range."""
+    """Values that the cell has not tried yet. The first proposal is the cell's own settings."""
     cell, study = entry.cell, plan.study
     tried = {trial.recipe.id for trial in entry.search}
 
@@ -95,6 +95,7 @@ def _frozen(
     objectives: Sequence[str],
     min_tmr: float,
 ) -> FrozenTrial:
+    """One of our trials as Optuna's, with the accuracy floor as its constraint."""
     point: dict[str, Any] = {
         "params": {
             key: _encode(value) if isinstance(cell.space[key], Choice) else value

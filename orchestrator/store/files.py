@@ -15,9 +15,9 @@ from pyarrow import fs
 from analysis.errors import InputError, without_credentials
 from analysis.io.atomic import draft_of
 
-# Of every record. A release that changes what a record means raises it and migrates.
+# The version in every record. Increment it, with a migration, when a record changes its meaning.
 FORMAT = 1
-# Not records but views of them, which are written again and again.
+# Views of the records, which every sweep overwrites.
 STATUS, SUMMARY = "status.json", "study.json"
 RESULTS = "results.parquet"
 
@@ -27,6 +27,12 @@ class DamagedRecordError(Exception):
 
 
 class Files:
+    """Reads and writes an output folder, local or on S3.
+
+    A record is a small JSON file with a format version. A blob is a large file, such as weights,
+    which counts only once a record with its checksum lies beside it.
+    """
+
     def __init__(self, location: str) -> None:
         self._location = location
         self._root: str
@@ -128,4 +134,5 @@ def stored_results(location: str) -> pd.DataFrame:
 
 
 def commit_of(blob: str) -> str:
+    """The name of the record that marks a blob as complete."""
     return f"{blob.rpartition('.')[0]}.json"

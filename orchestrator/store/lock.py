@@ -14,7 +14,7 @@ from orchestrator.store.files import Files
 
 _LOCK, _LEASE = ".lock", ".lease"
 _SECONDS_BETWEEN_BEATS = 1.0
-_SILENT_BEATS_OF_THE_DEAD = 6
+_MISSED_BEATS_UNTIL_DEAD = 6
 
 
 @contextmanager
@@ -45,9 +45,9 @@ def is_held(files: Files) -> bool:
         except OSError:
             pass
     with suppress(FileNotFoundError):
-        # Watched rather than dated, so that the hosts' clocks need not agree.
+        # Wait for the lease to change. A timestamp would need the hosts' clocks to agree.
         first = files.read(_LEASE)
-        for _ in range(2 * _SILENT_BEATS_OF_THE_DEAD):
+        for _ in range(2 * _MISSED_BEATS_UNTIL_DEAD):
             time.sleep(_SECONDS_BETWEEN_BEATS / 2)
             if files.read(_LEASE) != first:
                 return True

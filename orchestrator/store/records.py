@@ -25,6 +25,8 @@ class Proposal:
 
 
 class Records:
+    """Every proposal and every trial's state, read once and refreshed as jobs end."""
+
     def __init__(self, files: Files) -> None:
         self.files = files
         self.proposals: list[Proposal] = []
@@ -68,7 +70,8 @@ class Records:
         return self[trial]
 
     def start(self, recipe: Recipe, name: str, promoted_to: int) -> None:
-        """Record a job before it is handed out, so that no later ranking can take it back."""
+        """Store a job's recipe and promotion before it starts, so that a resumed sweep keeps
+        them."""
         folder, state = self.folder(recipe.id), self[recipe.id]
         if RECIPE not in state.files:
             folder.write_recipe(recipe, name)

@@ -23,6 +23,8 @@ log = logging.getLogger("fairsweep")
 
 @dataclass(frozen=True)
 class EpochRecord:
+    """One finished epoch. The list of them is stored beside each checkpoint and model."""
+
     curves: Mapping[str, float]
     # The metrics on validation, and the `target_fmr` that they were measured at.
     validation: Measures
@@ -37,6 +39,8 @@ class EpochRecord:
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a job ended without its results."""
+
     cause: Cause
     message: str
     # Which run of `fairsweep sweep` met it, and with what `resources`.
@@ -51,6 +55,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class TrialState:
+    """All that a trial's folder records, apart from the content of its large files."""
+
     epochs: Sequence[EpochRecord] = ()
     has_model: bool = False
     # By the epoch of the weights and the scoring's id.
@@ -80,6 +86,8 @@ def evidence_name(epoch: int, scoring: str) -> str:
 
 
 class TrialFolder:
+    """Reads and writes one trial's files. Workers and the driver both use it."""
+
     def __init__(self, files: Files, trial: str) -> None:
         self._files, self._folder = files, trial_path(trial)
 
@@ -139,7 +147,7 @@ class TrialFolder:
         self._files.write_record(self._path(f"metrics/{epoch:04d}-{scoring}.json"), record)
 
     def write_evidence(self, epoch: int, scoring: str, data: bytes) -> None:
-        """The archive has checksums of its own, and the measures that follow commit it."""
+        """Write this before the measures: their record is what marks the evidence as complete."""
         self._files.write(self._path(evidence_name(epoch, scoring)), data)
 
     def withdraw_measures(self, epoch: int, scoring: str) -> None:
@@ -167,7 +175,7 @@ class TrialFolder:
         self._files.delete(self._path(name))
 
     def forget(self, name: str) -> None:
-        """Withdraw damaged weights, and what came of them, which new ones may not match."""
+        """Mark damaged weights as absent. A model's scores go too: a new one may differ."""
         for old in self._sizes():
             if old.startswith(("metrics/", "evidence/", "embeddings/")) and name == MODEL:
                 self._files.delete(self._path(old))

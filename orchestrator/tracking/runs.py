@@ -45,6 +45,8 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class RunView:
+    """What one MLflow run should hold. `key` identifies the run across sweeps."""
+
     key: str
     status: str
     tags: Mapping[str, str]
@@ -61,6 +63,8 @@ def trial_key(trial_id: str) -> str:
 
 
 class RunViews:
+    """Builds the views of a plan, and reuses those of trials that have not changed."""
+
     def __init__(self) -> None:
         # Building a view is the main cost of a sync, and few trials change between two.
         self._cache: dict[str, tuple[list[Trial], bool, RunView]] = {}

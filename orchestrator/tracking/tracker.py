@@ -30,6 +30,8 @@ log = logging.getLogger("fairsweep")
 
 
 class Tracker:
+    """Keeps MLflow up to date with the latest plan. An MLflow error never stops the sweep."""
+
     def __init__(self, study: Study, files: Files) -> None:
         self._study, self._folder = study, files.local_path
         if study.tracking is None and self._folder is None:

@@ -17,6 +17,8 @@ _EPOCHS_TAG = "fairsweep.epochs"
 
 @dataclass
 class _Logged:
+    """What MLflow holds for a run, as far as we know."""
+
     run_id: str
     status: str
     tags: dict[str, str]
@@ -26,6 +28,8 @@ class _Logged:
 
 
 class ExperimentWriter:
+    """Creates and updates the runs of one experiment. Repeating a write is harmless."""
+
     def __init__(self, client: MlflowClient, name: str, artifact_location: str | None) -> None:
         self.client = client
         experiment = client.get_experiment_by_name(name)

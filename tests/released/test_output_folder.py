@@ -55,7 +55,7 @@ def test_report_gives_the_stored_means(released):
     table.unlink()
     printed("report", released / "output")
     assert all(cell in (released / "output/report.html").read_text() for cell in CELLS)
-    pd.testing.assert_frame_equal(pd.read_csv(table), stored)
+    pd.testing.assert_frame_equal(pd.read_csv(table)[stored.columns], stored)
 
 
 def test_pareto_lists_its_front(released):

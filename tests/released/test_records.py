@@ -66,6 +66,5 @@ def test_a_stored_output_is_reported_on_from_its_evidence(tmp_path):
     output = shutil.copytree(RECORDS / "output", tmp_path / "output")
     report.run(str(output))
     name = "tables/comparison-unseen.csv"
-    pd.testing.assert_frame_equal(
-        *(read_table(each / name) for each in (output, RECORDS / "output"))
-    )
+    found, stored = (read_table(each / name) for each in (output, RECORDS / "output"))
+    pd.testing.assert_frame_equal(found[stored.columns], stored)

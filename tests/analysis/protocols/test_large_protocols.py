@@ -34,7 +34,7 @@ def unit(vector):
 
 
 def assert_scores(protocol, embeddings, labels, mated, impostor):
-    scores, _ = protocol.scores(embeddings, labels, 0.1)
+    scores = protocol.score(embeddings, labels, 0.1).scores
     assert np.sort(scores.mated["score"]) == pytest.approx(sorted(mated))
     assert np.sort(scores.tail["score"]) == pytest.approx(sorted(impostor))
     assert [kind.sum() for kind in protocol.pair_counts(labels)] == [len(mated), len(impostor)]
@@ -63,8 +63,8 @@ def test_templates_are_pooled_by_medium(monkeypatch, groups, listed):
             expected[a // 3 == b // 3].append(pooled(a) @ pooled(b))
     protocol = Templates(template, media, weights, pairs)
     assert_scores(protocol, embeddings, labels, expected[True], expected[False])
-    low, high = protocol.assess(embeddings, labels, 0.1).intervals["tmr"]
-    assert low < protocol.measure(embeddings, labels, 0.1)["tmr"] <= high
+    low, high = protocol.score(embeddings, labels, 0.1).assess().intervals["tmr"]
+    assert low < protocol.score(embeddings, labels, 0.1).measure()["tmr"] <= high
     changes = {"media": media[::-1]}, {"weights": weights / 2}, {"pairs": np.array([[0, 1]])}
     assert all(replace(protocol, **change).content() != protocol.content() for change in changes)
 
@@ -91,7 +91,7 @@ def test_identification(search, noisy):
         for probe, mate in permutations(range(30), 2)
         if probe % 6 == mate % 6
     ]
-    found = protocol.assess(embeddings, labels, 0.1)
+    found = protocol.score(embeddings, labels, 0.1).assess()
     low, high = found.intervals["rank1"]
     assert 0 < low < np.mean(hits) == found.measures["rank1"] < high < 1
 
@@ -99,13 +99,13 @@ def test_identification(search, noisy):
 def test_a_tie_with_a_distractor_misses():
     identity = np.array([0, 0, 1])
     protocol = Identification(identity == 1, np.zeros(3, bool))
-    assert protocol.measure(np.eye(1, 2).repeat(3, 0), people(identity), 0.5)["rank1"] == 0
+    assert protocol.score(np.eye(1, 2).repeat(3, 0), people(identity), 0.5).measure()["rank1"] == 0
 
 
 def test_rank_one_follows_post_processing(search):
     protocol, embeddings, labels = search
     sunk = Rescorer(lambda scores, left, right: scores - 3 * (right >= 30), (-4, 1))
-    _, outcomes = protocol.scores(embeddings, labels, 0.1, fit=lambda *_: sunk)
+    outcomes = protocol.score(embeddings, labels, 0.1, fit=lambda *_: sunk).outcomes
     assert outcomes["rank1"]["score"].tolist() == [1] * 120
 
 

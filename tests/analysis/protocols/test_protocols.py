@@ -53,7 +53,7 @@ def assert_measures_by_counting(protocol, embeddings, labels, pairs, percent):
     impostors = cosines[~is_mated]
     allowed = [s for s in impostors if 100 * (impostors >= s).sum() <= percent * len(impostors)]
     accepted = cosines >= min(allowed) if allowed else cosines > impostors.max()
-    measures = protocol.measure(embeddings, labels, percent / 100)
+    measures = protocol.score(embeddings, labels, percent / 100).measure()
     assert measures["threshold"] == pytest.approx(min(allowed, default=impostors.max()), abs=1e-12)
     kinds = {
         "genuines": is_mated,
@@ -121,7 +121,7 @@ def test_a_fixed_threshold_gives_the_deployed_rates_even_below_the_tail():
     labels = labels_of([[6] * 40, [6] * 30])
     embeddings = embeddings_of(labels).astype(np.float32)
     cosines, group, is_mated = score_each(embeddings, labels, within_group_pairs(labels))
-    measures = AllPairs(100).assess(embeddings, labels, 0.01, fixed_threshold=-0.6).measures
+    measures = AllPairs(100).score(embeddings, labels, 0.01, fixed_threshold=-0.6).assess().measures
     assert measures["deployed_tmr"] == pytest.approx(np.mean(cosines[is_mated] >= -0.6))
     expected = [np.mean(cosines[~is_mated & (group == g)] >= -0.6) for g in (0, 1)]
     assert [measures["deployed_fmr/a"], measures["deployed_fmr/b"]] == pytest.approx(expected)
@@ -136,7 +136,7 @@ def test_pair_counts_go_beyond_32_bits():
 def test_scores_name_the_identities_at_both_ends():
     labels = labels_of([[3, 2, 2], [2, 3]])
     embeddings, pairs = embeddings_of(labels), within_group_pairs(labels)
-    scores, _ = AllPairs(3).scores(embeddings, labels, 0.5)
+    scores = AllPairs(3).score(embeddings, labels, 0.5).scores
     cosines, _, _ = score_each(embeddings, labels, pairs)
     assert (len(scores.mated), len(scores.tail)) == (9, 22)
     for pair in np.concatenate([scores.mated, scores.tail]):
@@ -147,7 +147,7 @@ def test_scores_name_the_identities_at_both_ends():
 @pytest.mark.parametrize("value", [0, 1])
 def test_a_collapsed_network_matches_nothing(value):
     labels = labels_of([[3, 3, 3], [3, 3]])
-    measures = AllPairs(4).measure(np.full((15, 4), value, np.float32), labels, 0.1)
+    measures = AllPairs(4).score(np.full((15, 4), value, np.float32), labels, 0.1).measure()
     assert (measures["tmr"], measures["fmr"], measures["fpd"]) == (0, 0, None)
 
 
@@ -168,7 +168,7 @@ def test_a_pair_list_scores_its_own_pairs_with_an_accuracy_for_each_group():
 
     cosines, group, is_mated = score_each(embeddings, labels, pairs)
     expected = [ten_folds_by_loop(cosines[group == g], is_mated[group == g]) for g in range(2)]
-    measures = PairList(pairs).measure(embeddings, labels, 0.1)
+    measures = PairList(pairs).score(embeddings, labels, 0.1).measure()
     assert [measures["accuracy/a"], measures["accuracy/b"]] == pytest.approx(expected)
     assert measures["accuracy"] == pytest.approx(sum(expected) / 2)
 
@@ -176,7 +176,7 @@ def test_a_pair_list_scores_its_own_pairs_with_an_accuracy_for_each_group():
 def test_a_group_with_fewer_pairs_than_folds_leaves_accuracy_undefined():
     labels = labels_of([[4, 4], [2, 2]])
     protocol = PairList(np.array(within_group_pairs(labels)))
-    measures = protocol.measure(embeddings_of(labels), labels, 0.1)
+    measures = protocol.score(embeddings_of(labels), labels, 0.1).measure()
     assert measures["accuracy/a"] > 0
     assert measures.get("accuracy/b") is measures.get("accuracy") is None
 

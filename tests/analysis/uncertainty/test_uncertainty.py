@@ -44,7 +44,7 @@ def test_a_draw_is_half_the_difference_between_two_halves_scored_by_a_loop():
     labels = labels_of([0] * 14 + [1] * 16, 3)
     embeddings = hub_embeddings(labels, np.random.default_rng(0))
     unit = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
-    found = AllPairs().assess(embeddings, labels, 0.05, fixed_threshold=0.3)
+    found = AllPairs().score(embeddings, labels, 0.05, fixed_threshold=0.3).assess()
 
     def rates(kept):
         rows = np.flatnonzero(kept[labels.identity] & (labels.group == 1))
@@ -112,13 +112,13 @@ def test_the_fair_level_is_that_of_identities_dealt_into_random_groups():
     random = np.random.default_rng(0)
     embeddings = hub_embeddings(labels_of([0] * 160, 4), random)
     dealings = [labels_of(random.permutation(160) % 4, 4) for _ in range(150)]
-    dealt = [AllPairs().measure(embeddings, labels, 0.02) for labels in dealings]
-    assessed = [AllPairs().assess(embeddings, labels, 0.02) for labels in dealings[:6]]
+    dealt = [AllPairs().score(embeddings, labels, 0.02).measure() for labels in dealings]
+    assessed = [AllPairs().score(embeddings, labels, 0.02).assess() for labels in dealings[:6]]
     for name in ("fpd", "fnd"):
         values = [measures[name] for measures in dealt]
         mean, high = np.mean([each.fair_levels[name] for each in assessed], axis=0)
         assert (mean, high) == pytest.approx((np.mean(values), np.quantile(values, 0.95)), rel=0.2)
-    scores, _ = AllPairs().scores(embeddings, dealings[0], 0.02)
+    scores = AllPairs().score(embeddings, dealings[0], 0.02).scores
     from_counts = assess(scores, 0.02, {}, identified=False).fair_levels["fpd"][0]
     assert from_counts < 0.5 * np.mean([measures["fpd"] for measures in dealt])
 
@@ -152,7 +152,7 @@ def test_scores_on_any_scale_give_the_same_assessment():
 
 def test_without_any_miss_the_interval_counts_people_and_not_pairs():
     labels = labels_of([0] * 50, 10)
-    found = AllPairs().assess(np.eye(50)[labels.identity], labels, 0.01)
+    found = AllPairs().score(np.eye(50)[labels.identity], labels, 0.01).assess()
     wilson = stats.binomtest(0, 50).proportion_ci(method="wilson")
     assert found.intervals["fnmr"] == pytest.approx(tuple(wilson))
 
@@ -162,7 +162,11 @@ def test_an_assessment_survives_being_stored():
     pairs = np.array(
         [(a, b) for a in range(72) for b in range(a + 1, min(a + 6, 36 + a // 36 * 36))]
     )
-    found = PairList(pairs).assess(hub_embeddings(labels, np.random.default_rng(0)), labels, 0.02)
+    found = (
+        PairList(pairs)
+        .score(hub_embeddings(labels, np.random.default_rng(0)), labels, 0.02)
+        .assess()
+    )
     read = Assessment.from_bytes(found.to_bytes())
     assert {"accuracy", "accuracy/A", "accuracy_std", "ser"} <= found.intervals.keys()
     for name in ("measures", "intervals", "fair_levels", "warnings", "groups"):
@@ -181,7 +185,7 @@ def test_degenerate_models_and_sets_get_intervals_that_hold_their_values(kind, g
         "perfect": np.eye(20)[labels.identity],
         "random": np.random.default_rng(0).normal(size=(len(labels.identity), 20)),
     }[kind]
-    found = AllPairs().assess(embeddings, labels, 0.2, fixed_threshold=0.5)
+    found = AllPairs().score(embeddings, labels, 0.2, fixed_threshold=0.5).assess()
     for column, (low, high) in found.intervals.items():
         assert low <= found.measures[column] <= high
     assert all(value is None or math.isfinite(value) for value in found.result_columns().values())

@@ -32,7 +32,7 @@ def test_a_saved_trial_scores_as_it_did_in_its_study(finished, cell):
     embeddings = embed(
         load_backbone(describe_model(folders[cell]), Worker()), scored.images, Worker()
     )
-    measures = scored.protocol.measure(embeddings, scored.images.labels, scored.fmr)
+    measures = scored.protocol.score(embeddings, scored.images.labels, scored.fmr).measure()
     assert measures["threshold"] == pytest.approx(
         trials[cell].value("threshold", "unseen"), abs=1e-5
     )
