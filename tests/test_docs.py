@@ -12,7 +12,7 @@ from search_spaces.study import load_study
 from tests.support import ROOT
 from trainers.data.formats import FORMATS
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -28,7 +28,15 @@ def test_links_and_commands_exist(page):
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
     commands = {command.callback.__name__ for command in app.registered_commands}
-    assert set(re.findall(r"(?:^|`)fairsweep ([a-z]+) [A-Zre-]", text, re.MULTILINE)) <= commands
+    code = "\n".join([*blocks(page, "sh"), *re.findall(r"`[^`\n]+`", text)])
+    assert set(re.findall(r"(?:^|`)fairsweep ([a-z]+)", code, re.MULTILINE)) <= commands
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_paths_exist(page):
+    folders = "analysis|orchestrator|search_spaces|trainers|benchmarks|tests|testbed|docs|examples"
+    for path in re.findall(rf"`((?:{folders})/[\w/.-]*)`", page.read_text()):
+        assert (ROOT / path).exists() or "/runs/" in path, path
 
 
 def test_the_example_study_loads(tmp_path):
