@@ -10,7 +10,7 @@ DRAFT_SUFFIX = ".draft"
 
 @contextmanager
 def draft_of(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
-    """A name to write under. The file moves to `path` if the block ends without an error."""
+    """Yield a temporary path to write to, and move it to `path` unless the block raises."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{DRAFT_SUFFIX}")
     try:

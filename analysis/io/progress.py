@@ -1,4 +1,4 @@
-"""Shows how far a long step has come. A short one shows nothing."""
+"""Shows the progress of a step once it has run for a few seconds."""
 
 import logging
 import time
@@ -17,7 +17,10 @@ log = logging.getLogger("fairsweep")
 
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each amount done. A terminal gets a bar, and a log lines."""
+    """Yield a function to call with each amount done.
+
+    On a terminal it draws a bar. Elsewhere it logs a line from time to time.
+    """
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task(escape(description), total=total)
     due, done = time.monotonic() + _QUIET_SECONDS, 0

@@ -1,26 +1,31 @@
-"""Tables as people save them: CSV, TSV and Parquet in, spreadsheet-safe CSV out."""
+"""Reads CSV, TSV and Parquet tables as spreadsheets save them, and writes CSV safely."""
 
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from analysis.errors import InputError, suggest
 from analysis.io.text_table import FORMULA, NUMBER, Dialect, find_dialect, text_blocks
+from analysis.protocols.labels import CROSSING, UNGROUPED
 
-# Names and ids, which stay text even when they look like numbers (123e4567) or gaps (NA).
 TEXT_COLUMNS = frozenset(
     {"baseline", "cell", "config", "dataset", "error", "group", "id", "identity", "label"}
     | {"method", "model", "name", "path", "postprocess", "run_id", "trial"}
 )
+"""Columns of names and ids, which stay text even if they look like numbers (123e4567) or NA."""
 GAPS = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "#n/a", "n/a", "na", "nan", "null", "\\n")
-# The values that are tried first, to rule a decimal mark out.
+"""What a missing value may look like, in lower case."""
+MAX_GROUPS = 200
+# So many of a column's values are tried first, to rule a decimal mark out quickly.
 _SAMPLE_VALUES = 100
 
 
@@ -66,7 +71,7 @@ def column_key(name: str) -> str:
 
 
 def with_plain_columns(table: pd.DataFrame) -> pd.DataFrame:
-    """With text for every header, and an index that has a name as a column."""
+    """The table with every header as text, and with a named index turned into a column."""
     is_new = [name is not None and name not in table for name in table.index.names]
     return table.reset_index(drop=not all(is_new)).rename(columns=str)
 
@@ -82,6 +87,27 @@ def find_column(columns: Iterable[str], name: str) -> str:
     if not matches:
         raise InputError(f"There is no column '{name}'. {suggest(name, headers)}")
     return matches[0]
+
+
+def cross_columns(
+    columns: Sequence[pd.Categorical], rows: int
+) -> tuple[NDArray[np.int32], tuple[str, ...]]:
+    """Each row's combination of classes, and the names of those that occur, as in `Asian/Female`.
+
+    No column may have a gap. With no columns at all, the `rows` form one group.
+    """
+    combination = np.zeros(rows, np.int64)
+    combined: list[tuple[str, ...]] = [()]
+    for column in columns:
+        count = len(column.categories)
+        # In place, since a score file may have tens of millions of rows.
+        combination *= count
+        combination += column.codes
+        found = np.sort(pd.unique(combination))
+        combination = np.searchsorted(found, combination)
+        classes = list(map(str, column.categories))
+        combined = [(*combined[code // count], classes[code % count]) for code in found]
+    return combination.astype(np.int32), tuple(CROSSING.join(own) or UNGROUPED for own in combined)
 
 
 def decimal_mark(cells: pd.DataFrame, column: str) -> str:
@@ -101,8 +127,7 @@ def read_numbers(cells: pd.Series, mark: str) -> pd.Series:
 
 
 def _read_parquet(path: Path, numeric: Collection[str]) -> pd.DataFrame:
-    frame = pd.read_parquet(path)
-    frame = with_plain_columns(frame)
+    frame = with_plain_columns(pd.read_parquet(path))
     wanted = {column_key(name) for name in numeric}
     for column in frame:
         if column_key(column) in wanted:
@@ -149,6 +174,7 @@ def _regular_cells(text: str, dialect: Dialect) -> pd.DataFrame | None:
 
 
 def _typed(cells: pd.DataFrame, text: Collection[str], numeric: Collection[str]) -> pd.DataFrame:
+    """Convert each column of text cells to numbers, booleans or text."""
     must_be_numbers = {column_key(name) for name in numeric}
     stay_text = (TEXT_COLUMNS | {column_key(name) for name in text}) - must_be_numbers
     filled = {
@@ -170,6 +196,7 @@ def _typed(cells: pd.DataFrame, text: Collection[str], numeric: Collection[str])
 
 
 def _filled(values: pd.Series) -> pd.Series:
+    """The cells that are not gaps, with Unicode minus signs and spaces made ASCII."""
     if (is_gap := values.str.lower().isin(GAPS)).any():
         values = values[~is_gap]
     if not values.str.contains("[^ -~]").any():
@@ -183,6 +210,7 @@ def _first(values: pd.Series) -> str:
 
 
 def _fitting_marks(values: pd.Series) -> list[str]:
+    """The decimal marks under which every value is a number."""
     parts = (values.head(_SAMPLE_VALUES), values)
     return [
         mark
@@ -238,6 +266,7 @@ def _not_numbers(values: pd.Series, marks: Iterable[str] = NUMBER) -> InputError
 
 
 def _words(values: pd.Series, may_be_flags: bool) -> pd.Series:
+    """A text column, with `write_csv`'s escaping undone. It may turn out to hold booleans."""
     lowered = values.str.lower()
     if may_be_flags and lowered.isin(["true", "false", ""]).all():
         return lowered.map({"true": True, "false": False})

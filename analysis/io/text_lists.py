@@ -11,7 +11,7 @@ from analysis.errors import InputError
 
 
 def plain(name: str) -> str:
-    """A name that is the same whether macOS or Linux wrote its accents, and is valid text."""
+    """The name as valid NFC text, so that accents written by macOS and Linux compare equal."""
     if name.isascii():
         return name
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
@@ -29,9 +29,9 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The number and text of each line that holds more than separators, without those at its end.
+    """Yield each line's number and its text without trailing separators.
 
-    Lines that start with `#` are comments.
+    Lines that hold only separators are skipped, and so are comments, which start with `#`.
     """
     for number, line in enumerate(read_text(path).splitlines(), 1):
         text = line.strip().rstrip(",;\t ")
@@ -42,8 +42,8 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 def split_fields(line: str, fewest: int = 2) -> list[str]:
     """A line's fields, without quotes.
 
-    They are parted by tabs, semicolons or commas if one of these gives `fewest` fields, and only
-    then may hold spaces. Otherwise they are parted by white space.
+    The separator is a tab, a semicolon or a comma if one of these gives at least `fewest` fields,
+    and the fields may then hold spaces. Otherwise the separator is white space.
     """
     for separator in "\t;,":
         if separator in line:

@@ -13,8 +13,8 @@ import pandas as pd
 
 from analysis.errors import InputError
 
-# A spreadsheet runs such a cell as a formula, unless an apostrophe comes first.
 FORMULA = r"['\s]*[=+\-@]"
+"""How a cell starts that a spreadsheet would run as a formula, unless it is escaped."""
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 17
 _BLOCK_CHARACTERS = 1 << 23
@@ -27,16 +27,18 @@ def _number_pattern(decimal: str, thousands: str) -> str:
     return rf"[+-]?(?:{digits}(?:[eE][+-]?[0-9]{{1,3}})?(?: ?%)?|[Ii]nf)"
 
 
-# By decimal mark.
 NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+"""The regular expression of a number, by decimal mark."""
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """How one text table is written: its delimiter and its header. `find_dialect` detects it."""
+
     delimiter: str
     header: list[str]
-    # The rows start below this line.
     header_line: int
+    """The header's line number. The rows start below it."""
 
     @property
     def columns(self) -> list[str]:
@@ -110,7 +112,10 @@ def find_delimiter(text: str) -> str:
 
 
 def first_full_row(text: str, delimiter: str) -> tuple[int, list[str]]:
-    """Titles above the header are narrower than the table."""
+    """The line number and cells of the header: the first row as wide as most others.
+
+    This skips titles above the header, which are narrower than the table.
+    """
     rows = list(islice(split_rows(text, delimiter), _SAMPLE_ROWS))
     if not rows:
         raise InputError("the file is empty.")

@@ -26,10 +26,11 @@ def assess_pairs(
     threshold: float | None = None,
     folds: NDArray[np.integer] | None = None,
 ) -> Assessment:
-    """Listed pairs with scores on any scale, at either an `fmr` or a `threshold`.
+    """Measure pairs with scores on any scale, at either an `fmr` or a `threshold`.
 
-    `identities` number the two ends from 0, and are equal exactly where a pair is mated. There
-    must be pairs of both kinds. The result's histograms are over the scores' ranks.
+    `identities` numbers the people at the two ends of each pair from 0, and the two numbers must be
+    equal exactly where the pair is mated. There must be both mated and non-mated pairs. The
+    result's histograms are over the scores' ranks.
     """
     if (fmr is None) == (threshold is None):
         raise ValueError("give either an fmr or a threshold")
@@ -41,7 +42,7 @@ def assess_pairs(
     left: NDArray[np.integer]
     right: NDArray[np.integer]
     if identities is None:
-        # People of its own for each pair, in an order that nothing in the file lines up with.
+        # Invent people for each pair, shuffled so that their numbers follow nothing in the file.
         left = np.random.default_rng(0).permutation(len(scores)).astype(np.int32) * 2
         right = left + ~mated
     else:

@@ -10,8 +10,8 @@ from analysis.errors import InputError, name_some
 from analysis.io.tables import column_key, find_column
 from analysis.io.text_table import is_number
 
-# As the value of a flag: do without, even if the file has such a column.
 NONE = "none"
+"""The value of a flag that means: ignore this column, even if the file has one."""
 
 _SCORE = re.compile(
     r"((cos|cosine|match|comparison|euclidean|l2)_?)?"
@@ -37,13 +37,13 @@ _ENDS = (
 # BFW's subgroup, gender and ethnicity. The first is the crossing of the others.
 _BFW_STEMS = ("a", "g", "e")
 
-# One column for the pair, or one for each of its ends.
 Ends = tuple[str, ...]
+"""The header of one column that describes the pair, or the two that describe its two images."""
 
 
 @dataclass(frozen=True)
 class ColumnFlags:
-    """What the user has named. The rest is detected."""
+    """The columns that the user named with `fairsweep audit`'s flags. The others are detected."""
 
     score: str | None = None
     label: str | None = None
@@ -54,33 +54,36 @@ class ColumnFlags:
 
 @dataclass(frozen=True)
 class Columns:
+    """The header of the column that was chosen for each role."""
+
     score: str
-    # Without one, a pair is mated when its identities are equal.
     label: str | None
-    # Several are crossed.
+    """Says which pairs are mated. Without it, a pair is mated when its identities are equal."""
     groups: tuple[Ends, ...]
+    """The columns whose combinations are the groups."""
     identity: Ends | None
     fold: str | None
 
     @property
     def texts(self) -> list[str]:
-        """All but the score."""
+        """The columns that are read as text: all but the score."""
         grouping = [name for ends in self.groups for name in ends]
         return list(filter(None, [self.label, *grouping, *(self.identity or ()), self.fold]))
 
 
-def choose_columns(sample: pd.DataFrame, choice: ColumnFlags) -> Columns:
-    score = choice.score and find_column(sample, choice.score)
+def choose_columns(sample: pd.DataFrame, flags: ColumnFlags) -> Columns:
+    """Give each role the column that its flag names, or else the one whose header fits it."""
+    score = flags.score and find_column(sample, flags.score)
     headers = _Headers([name for name in sample if name != score])
-    label = headers.single(choice.label, _LABEL, "--label")
-    identity = headers.identity(choice.identity)
+    label = headers.single(flags.label, _LABEL, "--label")
+    identity = headers.identity(flags.identity)
     if label is None and identity is None:
         raise InputError(
             f"no column says which pairs are mated. Name one with --label, or two identity "
             f"columns with --identity A,B. The columns are: {name_some(list(sample), 20)}."
         )
-    fold = headers.single(choice.fold, _FOLD, "--fold")
-    columns = Columns(score or "", label, headers.groups(choice.groups), identity, fold)
+    fold = headers.single(flags.fold, _FOLD, "--fold")
+    columns = Columns(score or "", label, headers.groups(flags.groups), identity, fold)
     return replace(columns, score=score or _score_column(sample.drop(columns=columns.texts)))
 
 
@@ -109,13 +112,17 @@ def _only(candidates: Sequence[str], flag: str, advice: str = "") -> str:
 
 
 class _Headers:
+    """Finds the column for a role among a file's headers, pairing those such as `id1`, `id2`."""
+
     def __init__(self, names: list[str]) -> None:
         self._names = names
         by_key = {column_key(name): name for name in names}
-        # By what the two headers share: `race` for probe_race and bio_ref_race.
+        # Keyed by what the two headers share: `race` for probe_race and bio_ref_race.
         self._paired: dict[str, Ends] = {}
         for first, second in _ENDS:
-            shapes = ["{end}_{stem}", "{stem}_{end}", *["{stem}{end}"] * first.isdigit()]
+            shapes = ["{end}_{stem}", "{stem}_{end}"]
+            if first.isdigit():
+                shapes.append("{stem}{end}")
             for shape in shapes:
                 for key, name in by_key.items():
                     if found := re.fullmatch(shape.format(end=first, stem="(.*[^_])"), key):

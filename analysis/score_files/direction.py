@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from analysis.errors import InputError
 from analysis.io.tables import column_key
 
-# A system near chance may rank the two kinds either way. Beyond both of these, it is no chance.
+# A near-random system may rank mated pairs lower by chance. A file is refused only if its AUC is
+# below this value, and also this many standard errors below 0.5.
 _CLEARLY_REVERSED = 0.4
 _STANDARD_ERRORS = 3
 _SAMPLE = 100_000
@@ -21,7 +22,10 @@ def check_direction(
     distance: bool,
     warnings: list[str],
 ) -> bool:
-    """Whether the scores are distances: because the user says so, or both header and data do."""
+    """Whether the scores are distances: the user says so, or the header and the data both do.
+
+    Scores that point the other way raise an error, or add to `warnings` if that may be chance.
+    """
     mated_higher, error = _mated_higher(scores[is_mated], scores[~is_mated])
     if not distance and column_key(column).endswith(("distance", "distances", "dist")):
         if mated_higher < 0.5:

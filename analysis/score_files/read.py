@@ -1,4 +1,4 @@
-"""The pairs of a score file, as arrays."""
+"""Reads a score file into arrays with an entry per pair. `fairsweep audit` starts here."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +13,16 @@ from analysis.score_files.column_roles import NONE, ColumnFlags, Columns, choose
 from analysis.score_files.direction import check_direction
 from analysis.score_files.tables_in_blocks import open_table
 
-# Above this share of contradicted labels, the identity columns name images and not people.
+# If more of the mated pairs than this have unequal identities, those columns name images.
 _MAX_CONTRADICTED = 0.5
 
 
 @dataclass(frozen=True)
 class ScoredPairs:
-    # Higher is more similar: distances are negated.
+    """The pairs of a score file, ready for `assess.assess_pairs`. Arrays have an entry per pair."""
+
     scores: NDArray[np.float64]
+    """Higher means more similar, so distances are negated."""
     mated: NDArray[np.bool_]
     group: NDArray[np.int32]
     group_names: tuple[str, ...]
@@ -31,11 +33,11 @@ class ScoredPairs:
     warnings: tuple[str, ...]
 
 
-def read_pairs(path: Path, choice: ColumnFlags, *, distance: bool = False) -> ScoredPairs:
-    """The pairs whose two ends are in one group."""
-    with open_table(path) as source:
-        columns = choose_columns(source.sample, choice)
-        table = source.read(columns.score, columns.texts)
+def read_pairs(path: Path, flags: ColumnFlags, *, distance: bool = False) -> ScoredPairs:
+    """Read the pairs whose two images are in the same group, and count the others in a warning."""
+    with open_table(path) as score_table:
+        columns = choose_columns(score_table.sample, flags)
+        table = score_table.read(columns.score, columns.texts)
         warnings: list[str] = []
         scores = values.scores(table[columns.score])
         mated, identities = _mated(table, columns, warnings)
@@ -66,6 +68,7 @@ def read_pairs(path: Path, choice: ColumnFlags, *, distance: bool = False) -> Sc
 def _mated(
     table: pd.DataFrame, columns: Columns, warnings: list[str]
 ) -> tuple[NDArray[np.bool_], tuple[NDArray[np.int32], NDArray[np.int32]] | None]:
+    """Which pairs are mated, and the identities at their two ends if the file gives them."""
     if columns.identity is None:
         return values.labels(table[columns.label]), None
     left, right = values.codes(table, columns.identity, "identity")
@@ -85,7 +88,7 @@ def _mated(
             )
             return mated, None
         warnings.append(f"{found}. The labels were followed.")
-        # Resampling needs the two ends to be equal exactly where a pair is mated.
+        # The bootstrap needs the two identities to be equal exactly where a pair is mated.
         namesake = left + max(left.max(), right.max()) + 1
         right = np.where(contradicted, np.where(mated, left, namesake), right)
     return mated, (left, right)

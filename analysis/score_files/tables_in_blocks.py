@@ -1,7 +1,8 @@
-"""A few columns of a table that may have tens of millions of rows.
+"""Reads a few columns of a table that may have tens of millions of rows.
 
-Text is read in blocks. pyarrow parses each block that is plain, and the tolerant reader of
-`analysis.io.text_table` any other. An odd line costs one slow block, and an error names its line.
+Text is read in blocks. pyarrow parses each regular block, and the slower, more tolerant reader of
+`analysis.io.text_table` parses the others. So an odd line slows only its own block, and an error
+can name its line.
 """
 
 import csv
@@ -32,21 +33,23 @@ _CODED = pa.dictionary(pa.int32(), pa.string())
 _PARQUET_SAMPLE_ROWS = 2000
 _PARQUET_BATCH_ROWS = 1 << 18
 
-# Some rows' places in the file, and their columns.
 _Part = tuple[pd.Index, pa.Table]
+"""A block of rows: their line or row numbers, and their columns."""
 
 
 class ScoreTable(ABC):
-    # The first rows of every column, as text.
+    """An open score file, text or Parquet. Choose columns from `sample`, then `read` them."""
+
     sample: pd.DataFrame
-    # What messages call a row's place.
+    """The first rows of every column, as text."""
     place: str
+    """The word for a row's position in messages: "line" or "row"."""
 
     @abstractmethod
     def _parts(self, number: str, texts: list[str]) -> Iterator[_Part]: ...
 
     def read(self, number: str, texts: Sequence[str]) -> pd.DataFrame:
-        """One column as floats and the others as categories of text, indexed by place."""
+        """Read the column `number` as floats and `texts` as categories, indexed by line or row."""
         places, numbers = [], []
         coded: dict[str, list[pa.Array]] = {name: [] for name in texts}
         for rows, table in self._parts(number, list(coded)):
@@ -61,17 +64,17 @@ class ScoreTable(ABC):
 
 @contextmanager
 def open_table(path: Path) -> Iterator[ScoreTable]:
-    """Whatever is wrong with the file while it is open is raised as an InputError that names it."""
+    """Open a score file. Errors in reading it are raised as an InputError that names the file."""
     try:
         with path.open("rb") as file:
             if file.peek().startswith(b"PAR1"):
-                source: ScoreTable = _Parquet(path)
+                score_table: ScoreTable = _Parquet(path)
             else:
                 is_packed = path.suffix.lower() == ".gz"
-                source = _Text(gzip.GzipFile(fileobj=file) if is_packed else file)
-            if source.sample.empty:
+                score_table = _Text(gzip.GzipFile(fileobj=file) if is_packed else file)
+            if score_table.sample.empty:
                 raise InputError("there are no rows below the header.")
-            yield source
+            yield score_table
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (InputError, csv.Error, EOFError, zlib.error, pa.ArrowException) as error:
@@ -98,9 +101,9 @@ class _Text(ScoreTable):
                 yield _from_cells(self._dialect.cells(block, lines.start - 1), number, mark, texts)
 
     def _parse_plain(self, block: str, number: str, mark: str, texts: list[str]) -> pa.Table | None:
-        """None unless every line is a full row with a number, which no blank or header row is."""
+        """Parse a block with pyarrow. None unless every line is a full row with a number."""
         delimiter, columns = self._dialect.delimiter, self._dialect.columns
-        # pyarrow sees no quotes that follow a space.
+        # pyarrow does not recognise a quote that follows a space.
         if '"' in block and ' "' in block:
             return None
         # Separators at the end of a line make columns that must be empty.
@@ -154,7 +157,7 @@ def _score_dialect(text: str) -> text_table.Dialect:
     delimiter = text_table.find_delimiter(text)
     if text_table.share_split(text, delimiter) >= 0.5:
         return text_table.find_dialect(text, delimiter)
-    # Blanked, so that the lines keep their numbers.
+    # Blank the comments instead of dropping them, so that the lines keep their numbers.
     text = "\n".join("" if line.startswith("#") else line for line in text.split("\n"))
     line, row = text_table.first_full_row(text, " ")
     if len(row) in _BOB_HEADERS and (text_table.is_number(row[-1]) or row[-1].lower() == "nan"):

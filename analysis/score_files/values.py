@@ -1,4 +1,7 @@
-"""What the cells of a score file mean. Text columns are categories, so each word is read once."""
+"""Turns a score file's columns into scores, labels, identities and groups.
+
+Text columns arrive as categories, so each distinct word is interpreted only once.
+"""
 
 import re
 from collections.abc import Sequence
@@ -8,12 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.errors import InputError, name_some
-from analysis.protocols.labels import CROSSING, UNGROUPED
+from analysis.io.tables import MAX_GROUPS, cross_columns
 from analysis.score_files.column_roles import Ends
 
-# The codes of pairs that belong to no group.
+# The group codes of a pair whose two images are in different groups, and of one with no group.
 ACROSS, BLANK = -1, -2
-_MAX_GROUPS = 200
 _MATED = re.compile(r"\+?1([.,]0+)?|t|true|y|yes|genuine|mated|same|match|target|positive")
 _NON_MATED = re.compile(
     r"(0|-1)([.,]0+)?|f|false|n|no|impost[eo]r|diff(erent)?|mismatch|negative"
@@ -50,14 +52,14 @@ def labels(column: pd.Series) -> NDArray[np.bool_]:
     if unknown.any():
         raise InputError(
             f"{place(column, unknown)} has '{column.iloc[unknown.argmax()]}' in the label column "
-            f"'{column.name}'. Write 1, true or genuine for mated pairs, and 0, false or impostor "
+            f"'{column.name}'. Write 1, true or mated for mated pairs, and 0, false or impostor "
             "for the others."
         )
     return mated
 
 
 def codes(table: pd.DataFrame, ends: Ends, what: str) -> list[NDArray[np.int32]]:
-    """A number for each name, the same in every one of these columns."""
+    """Number the names in these columns, giving a name the same number in each of them."""
     coded, _ = _shared_codes(table, ends, ignore_case=False)
     for name, column in zip(ends, coded, strict=True):
         if (blank := column == BLANK).any():
@@ -71,31 +73,27 @@ def codes(table: pd.DataFrame, ends: Ends, what: str) -> list[NDArray[np.int32]]
 def groups(
     table: pd.DataFrame, crossed: Sequence[Ends]
 ) -> tuple[NDArray[np.int32], tuple[str, ...]]:
-    """Each pair's index into the sorted names, or why it has none."""
-    group, names = np.zeros(len(table), np.int32), [""]
+    """Each pair's index into the sorted group names, or ACROSS or BLANK, and those names."""
+    group, columns = np.zeros(len(table), np.int32), []
     for ends in crossed:
         coded, classes = _shared_codes(table, ends, ignore_case=True)
-        if len(classes) > _MAX_GROUPS:
+        if len(classes) > MAX_GROUPS:
             raise InputError(
                 f"column '{ends[0]}' has {len(classes):,} values ({name_some(classes, 3)}), "
-                f"too many for groups. Bin them into at most {_MAX_GROUPS}."
+                f"too many for groups. Bin them into at most {MAX_GROUPS}."
             )
-        group = np.where(group < 0, group, group * len(classes) + coded[0])
         group[coded[0] != coded[-1]] = ACROSS
         group[(coded[0] == BLANK) | (coded[-1] == BLANK)] = BLANK
-        present = np.flatnonzero(np.bincount(group[group >= 0]))
-        pairs = (divmod(code, len(classes)) for code in present)
-        names = [
-            CROSSING.join(filter(None, (names[before], classes[own]))) for before, own in pairs
-        ]
-        group = np.where(group < 0, group, np.searchsorted(present, group)).astype(np.int32)
-    return group, tuple(names) if crossed else (UNGROUPED,)
+        columns.append(pd.Categorical.from_codes(coded[0].clip(min=-1), classes))
+    within = group == 0
+    group[within], names = cross_columns([column[within] for column in columns], int(within.sum()))
+    return group, names
 
 
 def _shared_codes(
     table: pd.DataFrame, ends: Ends, ignore_case: bool
 ) -> tuple[list[NDArray[np.int32]], list[str]]:
-    """Codes in the order of the names, so that the order of the rows does not matter."""
+    """Number the columns' values in sorted order, so that the order of the rows has no effect."""
     words = [table[name].cat.categories for name in ends]
     spelled = words[0].append(words[1:])
     keys = spelled.str.casefold() if ignore_case else spelled

@@ -1,1 +1,1 @@
-"""Data sets: reading, checking, splitting and batching."""
+"""Data sets: reading, checking and splitting them. `open.open_set` is the entry point."""

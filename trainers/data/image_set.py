@@ -17,27 +17,37 @@ from trainers.identifiers import digest
 
 
 class ImageSource(Protocol):
+    """Where a set's pixels come from: files, a container, or the synthetic renderer."""
+
     def read(self, index: int, size: int) -> NDArray[np.uint8]:
         """An RGB image as [size, size, 3]."""
 
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
+    """A list of images with their identities, groups and other labels.
+
+    Every format's reader returns one, and training and scoring see data only through it. Subsets
+    share the `source`, which decodes an image when `read` asks for it.
+    """
+
     source: ImageSource
-    # Per image: its index in the source, and a hash of its content.
     rows: NDArray[np.intp]
+    """Each image's index in the source."""
     hashes: NDArray[np.uint64]
+    """A hash of each image's content."""
     labels: Labels
     synthetic: bool = False
-    # Further labels per image, with NaN where there is none: yaw in degrees, and named classes.
     yaw: NDArray[np.floating] | None = None
+    """Each image's yaw in degrees, or NaN where it is unknown."""
     columns: Mapping[str, pd.Categorical] = field(default_factory=dict)
-    # True where identities are merely numbered, so that another set's names say nothing of them.
+    """Further classes of each image, such as its gender, by column name."""
     local_names: bool = False
-    # From when the set was opened: what to tell the user, and the images left out by reason and
-    # then by group.
+    """True if the identities are only numbered, so that no other set's names can match them."""
     warnings: tuple[str, ...] = ()
+    """What the user should be told about the set, from when it was opened."""
     left_out: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """How many images were left out when it was opened, by reason and then by group."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,22 +56,24 @@ class ImageSet:
         return np.stack([self.source.read(int(row), size) for row in self.rows[indices]])
 
     def take(self, indices: NDArray[np.intp]) -> "ImageSet":
+        """The subset of these images, with its identities and groups renumbered."""
         return self._select(indices, self.labels.take(indices))
 
     def of_identities(self, identities: NDArray[np.intp]) -> "ImageSet":
+        """The subset with all images of these identities, renumbered as by `take`."""
         labels = self.labels
         chosen = np.zeros(len(labels.identity_names), bool)
         chosen[identities] = True
         kept = chosen[labels.identity]
         if labels.image_groups is not None or labels.strata is not None:
             return self.take(np.flatnonzero(kept))
-        # Renumbering identities, not images, spares sorting a million of those.
+        # Renumber the identities directly, which avoids sorting a million images.
         people = replace(labels, identity=np.arange(len(chosen), dtype=np.int32))
         identity = (chosen.cumsum(dtype=np.int32) - 1)[labels.identity[kept]]
         return self._select(kept, replace(people.take(np.flatnonzero(chosen)), identity=identity))
 
     def of_images(self, kept: NDArray[np.bool_]) -> "ImageSet":
-        """Of a training set, with every identity keeping its number."""
+        """A subset of a training set in which every identity keeps its number."""
         return self._select(kept, replace(self.labels, identity=self.labels.identity[kept]))
 
     def _select(self, images: NDArray[np.intp | np.bool_], labels: Labels) -> "ImageSet":
@@ -76,7 +88,7 @@ class ImageSet:
 
     @property
     def unaltered(self) -> "ImageSet":
-        """The set that this one's source alters, as occlusion does, or else this one."""
+        """The original of an occluded set. Any other set is its own original."""
         return getattr(self.source, "original", self)
 
     def has_source_of(self, other: "ImageSet") -> bool:
@@ -84,7 +96,7 @@ class ImageSet:
         return self.unaltered.source is other.unaltered.source
 
     def sample_files(self) -> list[Path]:
-        """A machine that can read these has the set."""
+        """The first and last image's files, by which a node can check that it has the data."""
         images = self.unaltered
         if not isinstance(images.source, EncodedImages):
             return []

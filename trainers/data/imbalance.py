@@ -16,14 +16,16 @@ from trainers.data.study_data import StudyData
 from trainers.identifiers import digest, random_stream
 from trainers.recipe import section
 
-# What a long tail leaves to an identity at least, so that it still has a mated pair.
+# A long tail leaves each identity at least this many images, so that it still has a mated pair.
 _MIN_IMAGES = 2
 
 
 @dataclass(frozen=True)
 class Imbalance:
-    # Each group's name and share of the identities. Empty keeps the set's own mix.
+    """A trial's resolved `imbalance` settings, as a value that can key a cache."""
+
     mix: tuple[tuple[str, float], ...] = ()
+    """Each group's name and share of the identities. If empty, the set keeps its own mix."""
     identities: int | None = None
     tail: float | None = None
     seed: int = 0
@@ -47,7 +49,7 @@ def _with_imbalance(data: StudyData, imbalance: Imbalance) -> StudyData:
 
 
 def cut(images: ImageSet, imbalance: Imbalance) -> ImageSet:
-    """With one seed, a group's smaller cut lies within its larger one."""
+    """Subsample identities and images. With one seed, a group's smaller cuts nest in larger."""
     labels = images.labels
     sizes = labels.identity_sizes
     draws = np.array([digest("imbalance", imbalance.seed, name) for name in labels.identity_names])
@@ -64,13 +66,13 @@ def cut(images: ImageSet, imbalance: Imbalance) -> ImageSet:
 
 
 def identities_per_group(labels: Labels, imbalance: Imbalance) -> NDArray[np.int64]:
-    """As many as the mix allows, unless a total is given."""
+    """How many identities each group keeps: as many as the mix allows, unless a total is set."""
     available = np.bincount(labels.identity_groups)
     mix = dict(imbalance.mix)
     shares = np.array([mix[name] for name in labels.group_names]) if mix else available
     shares = shares / shares.sum()
     wanted = shares > 0
-    # The slack keeps 0.1 + 0.2 from costing an identity.
+    # The 1e-6 keeps a floating-point error from rounding down by a whole identity.
     most = int((available[wanted] / shares[wanted]).min() + 1e-6)
     total = imbalance.identities or most
     if total > most:

@@ -41,7 +41,11 @@ def find_format(path: Path, format: str | None) -> Format:
 
 
 def open_set(path: Path, options: ReadOptions | None = None) -> tuple[ImageSet, Protocol]:
-    """A set's checked images and its pairs. What the user should hear is in `warnings`."""
+    """Read and check a data set, and return its images and the protocol that pairs them.
+
+    It finds the format, runs its reader or loads the cached index, joins the `labels` table, and
+    then applies `arrange`. Warnings for the user are in the images' `warnings`.
+    """
     options = options or ReadOptions()
     try:
         data_format = find_format(path, options.format)
@@ -65,7 +69,7 @@ def arrange(
 ) -> tuple[ImageSet, Protocol]:
     """Applies the options that need no file: groups, `pairs_within` and occlusion."""
     problems = options.problems
-    # An index from the cache brings what was found when it was made.
+    # Start from the set's own counts, since a cached index skips the reader that makes them.
     problems.left_out = {reason: dict(counts) for reason, counts in images.left_out.items()}
     images, protocol = regroup(images, protocol, options)
     if options.occlude is not None:
@@ -88,6 +92,7 @@ def _read(path: Path, data_format: Format, options: ReadOptions) -> tuple[ImageS
 
 
 def open_synthetic(settings: SyntheticSettings, population: str) -> ImageSet:
+    """A set of drawn faces. Each `population` name gives different people."""
     faces = SyntheticFaces(settings, population)
     first_images = np.unique(faces.identity, return_index=True)[1]
     labels = Labels(
@@ -96,7 +101,7 @@ def open_synthetic(settings: SyntheticSettings, population: str) -> ImageSet:
         faces.group[first_images],
         tuple(faces.group_names),
     )
-    # The settings decide every pixel, so they stand in for the content.
+    # The settings determine every pixel, so hash them instead of drawing the images.
     content = digest(revisions.SYNTHETIC, settings.model_dump(exclude_none=True), population)
     rows = np.arange(len(faces.identity))
     hashes = np.uint64(int(content, 16)) ^ rows.astype(np.uint64)

@@ -10,14 +10,14 @@ import numpy as np
 
 from trainers.data.image_set import ImageSet
 
-# The column that gives each identity's real name, as VGGFace2's identity table does.
 NAME = "name"
+"""The column that gives each identity's real name, as VGGFace2's identity table does."""
 _SCHEMES = {
     "Freebase ids": re.compile(r"[mg]\.\w+"),
     "numbers": re.compile(r"\d+"),
     "names": re.compile(r"\D+"),
 }
-# Two sets that both name people so need not mean the same people by the same names.
+# Under these naming schemes, one person can have unrelated names in two sets.
 _PRIVATE_SCHEMES = {"numbers", "other ids", "no names"}
 _FREEBASE_ID = re.compile(r"[mg]\.\d\w*")
 _ACCENTS_AND_PUNCTUATION = re.compile("[\u0300-\u036f\\s_.,'`\u2019\u2010-\u2015-]")
@@ -27,12 +27,14 @@ _PLAIN_LETTERS = str.maketrans("łøđ\N{LATIN SMALL LETTER DOTLESS I}", "lodi")
 
 @dataclass(frozen=True)
 class Overlap:
-    # Identities of the first set, as it calls them, that have a namesake in the second.
+    """The identities of one set that seem to be in a second set too."""
+
     namesakes: list[str]
-    # Its other identities that have an image which the second set holds too, byte for byte.
+    """Those whose name is in the second set, as the first set spells them."""
     by_image: list[str]
-    # False where the sets name people differently, so that finding no namesake proves nothing.
+    """Any others with an image that the second set holds too, byte for byte."""
     is_checked: bool
+    """False if the sets name people differently, so that finding no namesake proves nothing."""
 
 
 def find_overlap(first: ImageSet, second: ImageSet) -> Overlap:
@@ -49,7 +51,7 @@ def find_overlap(first: ImageSet, second: ImageSet) -> Overlap:
         if _folded(name) in wanted
     }
     copies = np.unique(first.labels.identity[np.isin(first.hashes, second.unaltered.hashes)])
-    # Nobody is both drawn and real.
+    # A synthetic set cannot share a person with a real one.
     is_checked = first.synthetic or second.synthetic or bool(namesakes)
     schemes = set(map(_scheme, ours)) & set(map(_scheme, theirs))
     return Overlap(
@@ -60,7 +62,7 @@ def find_overlap(first: ImageSet, second: ImageSet) -> Overlap:
 
 
 def describe_naming(images: ImageSet) -> str:
-    """The rest of a sentence that begins with the set's name."""
+    """How the set names its people, as a phrase to follow the set's name in a message."""
     if not images.labels.identified:
         return "names nobody"
     if not _namings(images):
@@ -87,9 +89,12 @@ def _namings(images: ImageSet) -> list[Sequence[str]]:
 
 
 def _folded(name: str) -> str:
-    """VGGFace2 writes `José_Mourinho` and `Roy_Jones_Jr.`, where LFW has neither mark."""
+    """A name without case, accents or punctuation, for comparing across sets.
+
+    VGGFace2 writes `José_Mourinho` and `Roy_Jones_Jr.`, where LFW has neither mark.
+    """
     name = name.casefold()
-    # In these an underscore is a digit.
+    # In a Freebase id, an underscore is a significant character.
     if _FREEBASE_ID.fullmatch(name):
         return name
     if any(map(str.isdecimal, name)):
@@ -99,6 +104,8 @@ def _folded(name: str) -> str:
 
 
 def _scheme(names: Sequence[str]) -> str:
+    """The kind of names that most of these are, such as "Freebase ids" or "numbers"."""
+
     def of(name: str) -> str:
         known = (scheme for scheme, pattern in _SCHEMES.items() if pattern.fullmatch(name))
         numbered = re.fullmatch(r"(\D+)\d+", name)

@@ -37,7 +37,7 @@ def split_identities(
 
 
 def sample_identities(images: ImageSet, limit: int) -> ImageSet:
-    """About `limit` images: whole identities, the same share of each group, always the same."""
+    """A fixed sample of about `limit` images: whole identities, the same share of each group."""
     if len(images) <= limit:
         return images
     return split_identities(images, limit / len(images), 0, seed=0)[1]
@@ -45,7 +45,7 @@ def sample_identities(images: ImageSet, limit: int) -> ImageSet:
 
 @lru_cache(maxsize=8)
 def hold_out(data: StudyData, count: int) -> StudyData:
-    """With up to `count` images of each training identity as the meta set. Each keeps two."""
+    """Move up to `count` images of each training identity to the meta set, but leave it two."""
     images, labels = data.train, data.train.labels
     spare = np.minimum(count, labels.identity_sizes - 2)
     held = ranks_within(labels.identity, images.hashes) < spare[labels.identity]

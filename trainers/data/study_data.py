@@ -15,6 +15,8 @@ from trainers.identifiers import digest
 
 @dataclass(frozen=True, eq=False)
 class EvaluationSet:
+    """Validation or a test set: its images, the protocol that pairs them, and its target FMR."""
+
     images: ImageSet
     protocol: Protocol
     fmr: float
@@ -29,15 +31,17 @@ class EvaluationSet:
 
 @dataclass(frozen=True, eq=False)
 class StudyData:
+    """All of a study's data sets, and the fingerprints by which runs and scores get their ids."""
+
     train: ImageSet
-    # Identities held out for meta-learners.
     meta: ImageSet | None
-    # `validation` first, if there is one, then the test sets.
+    """The images that are held out of training for meta-learners."""
     evaluation: Mapping[str, EvaluationSet]
-    # Other identities, on which post-processors are fitted. Without it, validation serves.
+    """The sets to score, by name: `validation` first, if there is one, then the test sets."""
     cohort: ImageSet | None = None
-    # By data set and label.
+    """The set on which post-processors are fitted. If None, they are fitted on validation."""
     postprocess: Mapping[str, Mapping[str, PostProcessor]] = field(default_factory=dict)
+    """The post-processors to apply, by data set and then by the method's label."""
 
     @property
     def fitting_set(self) -> ImageSet | None:
@@ -46,12 +50,19 @@ class StudyData:
 
     @property
     def fitting_fmr(self) -> float:
-        """Validation's, so that test sets are scored by the system that was validated."""
+        """The FMR for which post-processors are fitted.
+
+        It is validation's, so that test sets are scored by the same system that was validated.
+        """
         return next(iter(self.evaluation.values())).fmr
 
     @cached_property
     def scorings(self) -> dict[str, dict[str, str]]:
-        """By data set and post-processing, an id for all that a trial's measures depend on."""
+        """An id for each way of scoring a model, by data set and then by post-processing.
+
+        It covers all that the measures depend on besides the model, so a changed id means
+        rescoring.
+        """
         ids: dict[str, dict[str, str]] = {}
         for name, scored in self.evaluation.items():
             ids[name] = {RAW: scored.id}
@@ -96,7 +107,7 @@ class StudyData:
 
     @cached_property
     def _label_ids(self) -> dict[str, tuple[str, str]]:
-        """Of each variation's labels in training, and in training and the meta set together."""
+        """Per variation, two hashes of its labels: in training, and in training plus meta."""
         ids, sets = {}, [self.train] if self.meta is None else [self.train, self.meta]
         for name, classes in self.variations.items():
             labels = [class_labels(each, name, classes).astype("<i8").tobytes() for each in sets]

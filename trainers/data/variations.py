@@ -1,4 +1,7 @@
-"""Variations that a data set labels: its groups, its poses, and any column of its label table."""
+"""The variations that a data set labels: group, pose, and any column of its label table.
+
+A variation, in MvCoM's sense, is a factor that sorts images into classes, some of them rare.
+"""
 
 from collections.abc import Sequence
 
@@ -9,8 +12,8 @@ from numpy.typing import NDArray
 from trainers.data.image_set import ImageSet
 
 GROUP, POSE, YAW = "group", "pose", "yaw"
-# Of MvCoM's black squares, in pixels of an aligned crop.
 OCCLUSION_SIDES = (5, 11, 17, 23, 29)
+"""The sides of MvCoM's black squares, in pixels of a 112-pixel crop."""
 UNLABELLED = -1
 # A column with more values than this holds measurements or names, not classes.
 MAX_CLASSES = 50

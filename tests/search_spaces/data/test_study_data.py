@@ -18,7 +18,7 @@ def test_paths_mean_the_same_from_any_folder(faces, tmp_path, monkeypatch, path)
     monkeypatch.chdir(faces / "A")
     file = Path("../../study.yaml")
     study = load_study(file)
-    assert study.data.train.source.root == faces
+    assert study.data.train.source.location == faces
     assert study.output == str(tmp_path / "runs" / "study")
     assert study.tracking == f"sqlite:///{tmp_path}/a.db"
     assert load_study(file, output="out").output == str(faces / "A" / "out")

@@ -23,11 +23,13 @@ _TABLE = "bfw*datatable*"
 
 
 def read_pair_table(path: Path) -> pd.DataFrame:
-    """Four of its columns. It has almost a million rows, as a score file does."""
-    with open_table(path) as source:
-        names = {find_column(source.sample, name): name for name in ("label", "fold", "p1", "p2")}
+    """Read `label`, `fold`, `p1` and `p2`. The score-file reader copes with the million rows."""
+    with open_table(path) as score_table:
+        names = {
+            find_column(score_table.sample, name): name for name in ("label", "fold", "p1", "p2")
+        }
         label, *texts = names
-        table = source.read(label, texts).rename(columns=names)
+        table = score_table.read(label, texts).rename(columns=names)
         table["fold"] = pd.to_numeric(table["fold"].astype(str), errors="coerce")
         for name, fits in (
             ("label", table["label"].isin([0, 1])),
@@ -36,7 +38,7 @@ def read_pair_table(path: Path) -> pd.DataFrame:
             ("p2", table["p2"] != ""),
         ):
             if not fits.all():
-                raise InputError(f"{source.place} {fits.idxmin()} has no valid {name}.")
+                raise InputError(f"{score_table.place} {fits.idxmin()} has no valid {name}.")
     return table
 
 

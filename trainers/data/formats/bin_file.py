@@ -19,18 +19,15 @@ from trainers.data.reading.reader import Format, ReadOptions
 
 @dataclass(frozen=True, eq=False)
 class BinImages(EncodedImages):
-    file: Path
-    offsets: NDArray[np.int64]
+    """A source whose images are the byte strings at `offsets` in a `.bin` file."""
 
-    @property
-    def location(self) -> Path:
-        return self.file
+    offsets: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.offsets)
 
     def encoded(self, index: int) -> bytes:
-        with self.file.open("rb") as stream:
+        with self.location.open("rb") as stream:
             return read_string(stream, int(self.offsets[index]))
 
 

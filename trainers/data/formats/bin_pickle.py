@@ -1,7 +1,7 @@
 """Finds the images and labels in an insightface `.bin`, which is a pickle, without unpickling it.
 
-The pickle's instructions are followed on inert stand-ins. Nothing that it names is imported or
-called, and an image is only a place in the file, so one instruction costs a few bytes at most.
+`_follow` interprets the pickle's opcodes with placeholder objects, so nothing that the file names
+is imported or called. An image is kept only as its offset, so each opcode costs little memory.
 """
 
 import pickletools
@@ -42,13 +42,15 @@ class _String:
 
 @dataclass(slots=True)
 class _Call:
+    """A call that the pickle asks for, recorded and never made."""
+
     name: str
     arguments: Any
     state: Any = None
 
 
 class _Bounded:
-    """A file that does not believe the lengths which its content claims."""
+    """Wraps a file to cap each read, so that a false length in the pickle cannot fill memory."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.tell = file, file.tell
@@ -63,7 +65,7 @@ class _Bounded:
 
 
 def index_bin(path: Path) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """An offset for `read_string` per image, and whether each two images in turn are mated."""
+    """Each image's offset for `read_string`, and whether each consecutive pair is mated."""
     with path.open("rb") as file:
         try:
             match _follow(file):
@@ -89,6 +91,7 @@ def read_string(file: BinaryIO, offset: int) -> bytes:
 
 
 def _follow(file: BinaryIO) -> Any:
+    """Run the pickle's stack machine on placeholders, and return the object that it builds."""
     stack: list[Any] = []
     below: list[list[Any]] = []
     memo: dict[int, Any] = {}

@@ -52,7 +52,7 @@ def read_two_line_list(path: Path) -> tuple[list[tuple[str, str]], NDArray[np.bo
 
 
 def folds_by_class(mated: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """All mated pairs come first, so fold k is the k-th tenth of each kind."""
+    """The list has all mated pairs first, so fold k takes the k-th tenth of each kind of pair."""
     folds = np.zeros(len(mated), np.intp)
     for kind in (mated, ~mated):
         folds[kind] = contiguous_folds(int(kind.sum()))
@@ -80,7 +80,7 @@ def _read(list_name: str, root: Path, options: ReadOptions) -> tuple[ImageSet, P
     return images, usable
 
 
-def _layout(name: str) -> Format:
+def _format(name: str) -> Format:
     list_name = f"pairs_{name}.txt"
     return Format(
         name,
@@ -90,4 +90,4 @@ def _layout(name: str) -> Format:
     )
 
 
-CALFW, CPLFW = _layout("calfw"), _layout("cplfw")
+CALFW, CPLFW = _format("calfw"), _format("cplfw")

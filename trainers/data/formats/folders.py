@@ -16,8 +16,8 @@ from trainers.data.reading.checking import checked_set, label_images
 from trainers.data.reading.problems import Problems
 from trainers.data.reading.reader import Format, ReadOptions
 
-# A file's path below the data set's root, part by part.
 Parts = tuple[str, ...]
+"""A file's path below the data set's root, split at its slashes."""
 # What macOS, Windows and network drives leave behind, besides hidden files.
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _OTHER_IMAGES = (".avif", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jxl")
@@ -78,7 +78,7 @@ def index_files(root: Path, files: Sequence[Parts], options: ReadOptions | None 
 
 
 def folders_below(root: Path) -> list[str]:
-    """Down to those that hold the images, which are too many to look into."""
+    """The folders whose change makes a cached index stale, down to those that hold images."""
     found, level = [], [str(root.absolute())]
     for _ in range(_MAX_DEPTH):
         found += level
@@ -103,7 +103,7 @@ def _walk(
 ) -> Iterator[Parts]:
     try:
         found = folder.stat()
-        # A link to a folder above would never end.
+        # Do not follow a symbolic link back to a parent folder.
         if (own := (found.st_dev, found.st_ino)) in above:
             return
         entries = sorted(os.scandir(folder), key=lambda entry: plain(entry.name))

@@ -62,7 +62,7 @@ def _read_faces(path: Path) -> tuple[list[str], NDArray[np.int64], NDArray[np.in
     numbers: list[int] = []
     for place, fields in read_rows(path, fewest=3):
         if len(fields) != 3 or not all(n.isdecimal() and len(n) < 10 for n in fields[1:]):
-            raise unexpected(place, fields, "an image, its template and its medium")
+            raise unexpected(place, fields, "an image, its template id and its media id")
         names.append(slashed(fields[0]))
         numbers += map(int, fields[1:])
     return names, np.array(numbers[::2]), np.array(numbers[1::2])
@@ -98,7 +98,7 @@ def _read_subjects(meta: Path, prefix: str) -> dict[int, str]:
 def _name_people(
     known: NDArray[np.integer], mated: NDArray[np.integer], subjects: dict[int, str]
 ) -> list[str]:
-    """A name for each template. Those that mated pairs link get the same."""
+    """Name each template's person. Templates that mated pairs link get the same name."""
     # SciPy is slow to import, and no other reader needs it.
     from scipy.sparse import coo_array, csgraph
 

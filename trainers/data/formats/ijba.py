@@ -15,7 +15,7 @@ from analysis.protocols.templates import Templates
 from trainers.data.formats.pair_lists import find_named, find_one, locate, slashed, usable_templates
 from trainers.data.formats.template_pairs import read_whole_numbers, template_numbers
 from trainers.data.image_set import ImageSet
-from trainers.data.images.alignment import TEMPLATE
+from trainers.data.images.alignment import TEMPLATE, fit_similarity
 from trainers.data.images.image_files import ImageFiles
 from trainers.data.reading.checking import checked_set, label_images
 from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
@@ -30,8 +30,11 @@ _POINTS_IN_BOX = np.array([[0.34, 0.53], [0.66, 0.53], [0.5, 0.7]])
 
 
 class IjbaSettings(FormatSettings):
-    # Without it, the pairs of all splits are scored together.
     split: int | None = Field(None, ge=1, le=10)
+    """For `ijba`: the one split to score, from 1 to 10.
+
+    Default: all splits together
+    """
 
 
 def read_metadata(path: Path) -> pd.DataFrame:
@@ -51,21 +54,20 @@ def read_metadata(path: Path) -> pd.DataFrame:
 
 
 def five_points(faces: pd.DataFrame) -> NDArray[np.float64]:
-    """The alignment template, laid over the eyes and the nose.
+    """Five landmarks per face, from fitting the alignment template to the eyes and the nose.
 
-    A point that is not marked lies where it usually does in the box, moved along with the others.
+    A point that is not annotated is put at its usual place in the face box, and shifted by the
+    annotated points' mean offset from their usual places.
     """
     box = faces[_BOX].to_numpy(float)[:, None]
     marked = faces[_POINTS].to_numpy(float).reshape(-1, 3, 2)
     usual = box[..., :2] + _POINTS_IN_BOX * box[..., 2:]
     is_marked = np.isfinite(marked)
     shift = np.nansum(marked - usual, axis=1) / is_marked.sum(axis=1).clip(min=1)
-    # As complex numbers, a similarity is a product and a sum.
     points = np.where(is_marked, marked, usual + shift[:, None]) @ [1, 1j]
     template = TEMPLATE @ [1, 1j]
-    template -= template[:3].mean()
-    turn = points @ template[:3].conj() / np.vdot(template[:3], template[:3])
-    five = points.mean(axis=1, keepdims=True) + turn[:, None] * template
+    turn = fit_similarity(template[:3], points)
+    five = points.mean(axis=1, keepdims=True) + turn[:, None] * (template - template[:3].mean())
     return np.stack([five.real, five.imag], axis=2)
 
 
@@ -111,7 +113,7 @@ def _read(root: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
         np.ones(len(faces), np.float32),
         None if options.protocol == "all_pairs" else np.concatenate(pairs),
     )
-    # The five points are the template's, whatever the pose.
+    # The five points always have the template's frontal shape, so they say nothing about yaw.
     images = replace(images, local_names=True, yaw=None)
     return images, usable_templates(protocol, kept, options.problems)
 

@@ -29,12 +29,15 @@ _LISTS = ("pairs.txt", "lfw_pairs.txt")
 
 
 class PairsSettings(FormatSettings):
-    # The pair list, where it does not lie with the images.
     pairs: Path | None = None
+    """For `lfw`, `calfw`, `cplfw` and `bfw`: the path of the pair list.
+
+    Default: found beside the images
+    """
 
 
 def numbered_pairs(rows: Iterable[tuple[str, list[str]]]) -> Iterator[tuple[str, str]]:
-    """The two paths that each line of LFW's kind stands for."""
+    """Yield the two image paths of each line `name 1 2` or `name 1 other 2`."""
     for place, fields in rows:
         match fields:
             case [name, first, second] if (first + second).isdecimal():
@@ -46,7 +49,7 @@ def numbered_pairs(rows: Iterable[tuple[str, list[str]]]) -> Iterator[tuple[str,
 
 
 def read_lfw_list(path: Path) -> tuple[list[tuple[str, str]], int]:
-    """The pairs, and the number of folds. The lists for development have a single one."""
+    """The pairs and the number of folds. LFW's development lists have a single fold."""
     rows = list(read_rows(path, fewest=2))
     place, header = rows[0]
     if len(header) > 2 or not "".join(header).isdecimal():

@@ -22,8 +22,11 @@ _NO_GROUP = "(none)"
 
 
 class ManifestSettings(FormatSettings):
-    # Where relative paths start, if not at the manifest's folder.
     root: Path | None = None
+    """The folder where a manifest's relative paths start.
+
+    Default: the manifest's folder
+    """
 
 
 def _read(path: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
@@ -42,8 +45,9 @@ def _read(path: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
     if has_groups := GROUP in table:
         table[GROUP] = classes(table[GROUP]).add_categories(_NO_GROUP).fillna(_NO_GROUP).astype(str)
     table[PATH] = table[PATH].str.removeprefix("./")
-    # As folders are, so that the order of the rows changes no result.
-    table = without_repeats(table, path).sort_values([GROUP] * has_groups + [IDENTITY, PATH])
+    # Sort as a listing of folders is sorted, so that the order of the rows changes no result.
+    order = [name for name in (GROUP, IDENTITY, PATH) if name in table]
+    table = without_repeats(table, path).sort_values(order)
 
     root = options.settings(ManifestSettings).root or path.parent
     source = ImageFiles.of(root, (_on_disk(root, name) for name in table[PATH].tolist()))

@@ -17,12 +17,14 @@ from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
 
 
 class MegafaceSettings(FormatSettings):
-    # Whether to apply insightface's lists of wrongly labelled images.
     cleaned: bool = False
+    """For `megaface`: whether to apply insightface's [lists of wrongly labelled
+    images](test-sets.md#megaface).
+    """
 
 
 def read_paths(path: Path, depth: int) -> list[str]:
-    """The last parts of the path on each line. It may follow a tab."""
+    """The last `depth` parts of the path on each line, which may follow other tabbed fields."""
     names = []
     for number, line in read_lines(path):
         parts = slashed(line.rpartition("\t")[2].strip('" ')).split("/")[-depth:]
@@ -60,8 +62,8 @@ def _read(root: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
     others = [name for name in _listed(root, "megaface_lst*", 3) if name not in wrong]
     start = find_one(root, "megaface_images").relative_to(root).as_posix()
     files += (f"{start}/{name}" for name in others)
-    # Nobody knows who the distractors are. A person recurs mostly within one Flickr account, so
-    # the top folders, which hold whole accounts, are what intervals resample.
+    # The distractors have no identities. A person recurs mostly within one Flickr account, so
+    # the bootstrap resamples the top folders, which hold whole accounts.
     people += (f"distractors {name.partition('/')[0]}" for name in others)
     images, kept = checked_set(ImageFiles.of(root, files), label_images(people), options)
     distractor = np.arange(len(files)) >= len(probes)

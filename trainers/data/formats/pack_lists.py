@@ -11,24 +11,24 @@ from numpy.typing import NDArray
 from analysis.errors import InputError
 from analysis.io.text_lists import read_lines, split_fields
 
-# The class of a record that cannot be read.
 UNKNOWN = -1
+"""The class of a record that cannot be read."""
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(?:[.,]0*)?")
 
 
 @dataclass(frozen=True)
 class PackList:
-    """Each field has an entry per image of the pack."""
+    """What a `.lst` file says about a pack. Each field has an entry per image."""
 
     classes: NDArray[np.int64]
     folders: list[str]
     races: list[str] | None
-    # None where the pack was shuffled after the list was written.
     paths: list[str] | None
+    """None if the pack was shuffled after the list was written, so that only classes match."""
 
 
 def read_pack_list(path: Path, keys: Sequence[int], classes: NDArray[np.int64]) -> PackList:
-    """Refuses a list that does not describe the images with these keys and classes."""
+    """Read a list, and refuse it unless it fits the records with these keys and classes."""
     lines = [_parse(line, f"{path}, line {number}") for number, line in _body(path)]
     if lines and all(line[0] is not None for line in lines):
         by_key = {line[0]: line for line in lines}
@@ -75,10 +75,10 @@ def _parse(line: str, place: str) -> tuple[int | None, str, int, str]:
             return None, fields[0], label, ""
         case [None, int(label), code]:
             return None, fields[0], label, fields[2] if code is None else str(code)
-        # im2rec's, which may have several labels.
+        # im2rec's list, which may have several labels.
         case [int(key), int(label), *_, None]:
             return key, fields[-1], label, ""
-        # insightface's, which begins with whether the image is aligned.
+        # insightface's list, whose first field says whether the image is aligned.
         case [0 | 1, None, int(label), *_]:
             return None, fields[1], label, ""
     raise InputError(f"{place}: expected 'path class race' or 'key class path', not {line[:80]!r}")

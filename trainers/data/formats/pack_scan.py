@@ -19,16 +19,19 @@ _MAX_CLASS = 2**24
 
 @dataclass
 class Scan:
-    # Per image, in the order of the keys.
+    """The image records of a pack, in the order of their keys."""
+
     keys: list[int] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
     classes: list[int] = field(default_factory=list)
-    # By position in those.
     faults: dict[int, str] = field(default_factory=dict)
+    """Why an image cannot be read, by its position in the lists above."""
     cut_off: list[int] = field(default_factory=list)
+    """The positions of the images that lie beyond the end of a truncated file."""
 
 
 def scan_pack(file: Path, options: ReadOptions) -> Scan:
+    """Read every record's label, skip the records that are not images, and report truncation."""
     index, size = file.with_suffix(".idx"), file.stat().st_size
     descriptor = os.open(file, os.O_RDONLY)
     try:
@@ -101,12 +104,12 @@ def _images_end(descriptor: int, offsets: dict[int, int]) -> int | None:
         return None
     if header.image or len(header.labels) < 2 or not 1 <= header.labels[0] < 2**40:
         return None
-    # In a pack as large as Glint360K the number is rounded, so take the least that it can be.
+    # In a pack as large as Glint360K, float32 rounds this number. Take the least that it can be.
     return int(header.labels[0]) - int(np.spacing(np.float32(header.labels[0])) / 2)
 
 
 def _own_index(descriptor: int, file: Path, options: ReadOptions) -> dict[int, int]:
-    """For a pack without an index. Writers put each record's key in its header."""
+    """Build the offsets of a pack that has no `.idx`, from the key in each record's header."""
     found = list(_walk(descriptor, file, options))
     by_id = dict(found)
     if len(by_id) < len(found) or max(by_id, default=0) >= 2**63:

@@ -28,8 +28,15 @@ _SEARCH_DEPTH, _SEARCHED_FOLDERS = 2, 8
 
 class PackSettings(FormatSettings):
     image_list: Path | None = None
-    # The names of the list's race codes, from 0 up.
+    """The path of the pack's `.lst` file.
+
+    Default: found beside the pack, or one folder up
+    """
     races: tuple[str, ...] | None = Field(None, min_length=1)
+    """The names of the list's race codes, from 0 up.
+
+    Default: `[Caucasian, Indian, Asian, African]`, with a warning
+    """
 
 
 def _packs(path: Path, depth: int = _SEARCH_DEPTH) -> list[Path]:
@@ -81,7 +88,7 @@ def _read(path: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
     listed = _fitting_list(_lists(file, settings), scan, options)
     classes = scan.classes if listed is None else listed.classes.tolist()
     _check_property(file.with_name("property"), scan, options)
-    # Folders name the people if they match the classes, unless they are only numbers themselves.
+    # Name people after the list's folders if those map one to one to classes and are not numbers.
     folders = [] if listed is None else listed.folders
     named = len(set(zip(folders, classes, strict=False))) == len(set(folders)) == len(set(classes))
     named = named and not all(folder.isdecimal() or not folder for folder in set(folders))
@@ -102,7 +109,7 @@ def _read(path: Path, options: ReadOptions) -> tuple[ImageSet, Protocol]:
 
 
 def _fitting_list(candidates: Sequence[Path], scan: Scan, options: ReadOptions) -> PackList | None:
-    """The first that describes the pack, but one with races before any without."""
+    """The first list that describes the pack, preferring one that gives races."""
     fitting, reasons = [], []
     for path in candidates:
         try:

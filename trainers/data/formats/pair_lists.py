@@ -60,7 +60,7 @@ def find_one(root: Path, pattern: str) -> Path:
 
 
 def read_rows(path: Path, fewest: int) -> Iterator[tuple[str, list[str]]]:
-    """Each line's place and fields, from the first that has a number: titles have none."""
+    """Yield each line's place and fields. Title lines, before the first number, are skipped."""
     rows = ((number, split_fields(line, fewest)) for number, line in read_lines(path))
     is_empty = True
     for number, fields in dropwhile(lambda row: not any(map(_NUMBER.fullmatch, row[1])), rows):
@@ -76,7 +76,7 @@ def unexpected(place: str, fields: Sequence[str], expected: str) -> InputError:
 
 def read_numbers(place: str, fields: Sequence[str]) -> list[float]:
     try:
-        # Where a comma does not part the fields, it marks decimals.
+        # A comma that did not separate the fields is a decimal mark.
         return [float(field.replace(",", ".")) for field in fields]
     except ValueError:
         raise unexpected(place, fields, "numbers") from None
@@ -87,14 +87,15 @@ def slashed(name: str) -> str:
 
 
 def bare(name: str) -> str:
-    """Without its extension, which aligning a set often changes."""
+    """The name without its extension, which aligning a set often changes."""
     return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
 
 
 def locate(root: Path, names: Sequence[str]) -> tuple[Path, list[str], list[Parts]]:
-    """The folder at or below `root` where listed paths start, their files, and all its images.
+    """Find the images that a list names, in any folder below `root` and with any extension.
 
-    A name that has no file stays as it is, to be reported as missing.
+    Returns the folder where the listed paths start, each name's file there, and all images in that
+    folder. A name that has no file stays as it is, to be reported as missing later.
     """
     depth, wanted = names[0].count("/") + 1, set(map(bare, names))
     files = [(parts[:-depth], parts[-depth:]) for parts in find_images(root) if len(parts) >= depth]
@@ -120,7 +121,7 @@ def with_missing(present: Sequence[Parts], listed: Iterable[str]) -> list[Parts]
 
 
 def check_balance(path: Path, mated: ArrayLike, problems: Problems) -> None:
-    """For lists that are published with as many pairs of each kind, but do not say how many."""
+    """Warn of unequal numbers of mated and non-mated pairs, in a list published with equal ones."""
     others, same = np.bincount(np.asarray(mated, np.intp), minlength=2)
     if same != others:
         problems.warn(
@@ -187,7 +188,7 @@ def _entries(folder: Path, most: int | None = None) -> list[str]:
 
 
 def _choose_copy(root: Path, hits: Counter[Parts]) -> Parts:
-    """Downloads often hold the images twice, once aligned."""
+    """Choose among several copies of the images. A download often has an aligned one too."""
     most = max(hits.values())
     copies = {"/".join(start) or ".": start for start, count in hits.items() if 2 * count > most}
     aligned = [name for name in copies if "align" in name.lower().replace("unalign", "")]

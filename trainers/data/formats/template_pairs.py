@@ -19,7 +19,7 @@ _TO_SPACES = str.maketrans('\t,;"\r', "    \n")
 
 
 def read_whole_numbers(path: Path, columns: int) -> Iterator[NDArray[np.int32]]:
-    """A table without names as [rows, columns], part by part, since IJB-C's has 15 million rows."""
+    """Yield a table of integers in blocks of [rows, columns]. IJB-C's has 15 million rows."""
     text = read_text(path)
     first_row = re.search(r'(?:^|(?<=[\r\n]))[ \t"]*\d', text[:_CHARACTERS_AT_ONCE])
     if first_row is None:

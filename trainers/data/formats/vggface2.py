@@ -29,18 +29,25 @@ from trainers.data.reading.reader import Format, FormatSettings, ReadOptions
 _TABLE = "identity_meta.csv"
 _IDENTITY = re.compile(r"n\d{6}")
 _SPLITS = ("train", "test")
-# Undetermined and none.
+# Idiap's codes for an undetermined race, and for none.
 _NO_RACE = ("U", "N")
 
 
 class VGGFace2Settings(FormatSettings):
     identity_table: Path | None = None
-    # A protocol's folder in Idiap's archive.
+    """The path of `identity_meta.csv`.
+
+    Default: found near the images
+    """
     idiap_protocol: Path | None = None
+    """A protocol's folder in Idiap's archive, with `dev/for_models.csv` and `dev/for_probes.csv`.
+    It gives the column `race` (A, B, I or W, while U and N count as unlabelled), and landmarks if
+    there are no others.
+    """
 
 
 def _near(folder: Path, name: str) -> list[Path]:
-    """The places where the archives unpack a file, of those that have it."""
+    """The files of this name in the places where VGGFace2's archives may have unpacked it."""
     homes = [folder.absolute(), *folder.absolute().parents[:2]]
     places = (home / inner / name for home in homes for inner in ("", "meta"))
     return [place for place in places if place.is_file()]
@@ -66,7 +73,7 @@ def _folder(path: Path) -> Path:
 
 
 def _tables(path: Path, options: ReadOptions) -> tuple[list[Path], list[Path], list[Path]]:
-    """Of identities, of landmarks, and Idiap's."""
+    """The paths of the identity table, of the landmark tables, and of Idiap's tables."""
     folder, settings = _folder(path), options.settings(VGGFace2Settings)
     identities = [settings.identity_table] if settings.identity_table else _near(folder, _TABLE)
     if not identities:
@@ -124,7 +131,7 @@ def _read_identities(path: Path) -> pd.DataFrame:
 
 
 def _races(idiap: pd.DataFrame, path: Path) -> pd.Series:
-    """By identity, so that they also label the images which the protocol leaves out."""
+    """Each identity's race, so that images which Idiap's protocol omits are labelled too."""
     if PATH not in idiap or "race" not in idiap:
         raise InputError(f"{path} needs the columns PATH and RACE")
     identity = idiap[PATH].str.extract(f"({_IDENTITY.pattern})/", expand=False)

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 from PIL import Image
 
 SIDE = 112
-# As (x, y): the eye on the image's left, the other eye, the nose, and the mouth's corners.
 TEMPLATE = np.array(
     [
         [38.2946, 51.6963],
@@ -15,16 +14,27 @@ TEMPLATE = np.array(
         [70.7299, 92.2041],
     ]
 )
+"""Points (x, y): the eye on the image's left, the other eye, the nose, the mouth's corners."""
 _MIN_SPREAD = 1.0
+
+Points = NDArray[np.complex128]
+
+
+def fit_similarity(source: Points, target: Points) -> Points:
+    """The rotation and scale that map `source` [K] to each `target` [..., K], by least squares.
+
+    Points are complex numbers x + iy. The result is the complex factor `turn` in
+    `target.mean() + turn * (source - source.mean())`.
+    """
+    centred = source - source.mean()
+    return target @ centred.conj() / np.vdot(centred, centred)
 
 
 def align(image: Image.Image, landmarks: NDArray[np.floating]) -> Image.Image:
     """Warps by the least-squares similarity from points [5, 2] to the template."""
-    # As complex numbers, a similarity is a product and a sum.
     points, target = (np.asarray(xy, float) @ [1, 1j] for xy in (landmarks, TEMPLATE))
-    centred = points - points.mean()
-    turn = np.vdot(centred, centred) / np.vdot(centred, target - target.mean())
-    # Pillow maps output to input, and puts the centre of a pixel at a half.
+    # Pillow takes the inverse map, from output to input, and puts a pixel's centre at 0.5.
+    turn = 1 / fit_similarity(points, target)
     half = 0.5 + 0.5j
     shift = points.mean() + half - turn * (target.mean() + half)
     matrix = (turn.real, -turn.imag, shift.real, turn.imag, turn.real, shift.imag)

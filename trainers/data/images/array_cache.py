@@ -1,4 +1,4 @@
-"""Arrays kept between runs. Losing them, or having no place for them, only costs time."""
+"""A disk cache of arrays. A missing, damaged or unwritable cache only costs time."""
 
 import os
 from collections.abc import Mapping

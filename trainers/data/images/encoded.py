@@ -5,7 +5,7 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,12 @@ from trainers.data.images.alignment import align
 
 MAX_BYTES = 64 << 20
 MAX_PIXELS = 64_000_000
-# Whatever the file is called. Pillow knows more, and some of those start other programs.
+# The decoders allowed, whatever a file's extension. Some of Pillow's others run external programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF")
 
 
 class ChangedImageError(InputError, OSError):
-    """Also a fault of storage, so that a trial that meets it is tried again by the next sweep."""
+    """An image differs from its index. As an OSError, it makes the next sweep retry the trial."""
 
 
 def open_image(data: bytes) -> Image.Image:
@@ -59,21 +59,23 @@ def file_stamp(path: Path | str) -> int:
     return content_hash(os.fsencode(path) + marks.encode())
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class EncodedImages(ABC):
-    """`checking.checked_set` fills in these three, each with an entry per image."""
+    """The base of sources that decode, align and resize stored images.
 
-    # Width and height.
+    A subclass gives `__len__` and `encoded`, the bytes of one image file. The optional fields have
+    an entry per image, and `checking.checked_set` fills them in.
+    """
+
+    location: Path
+    """The folder or file that holds the images."""
+    _: KW_ONLY
     sizes: NDArray[np.uint16] | None = None
-    # The low bits of each content hash, so that no run trains on other images than its id says.
+    """Each image's width and height."""
     checksums: NDArray[np.uint16] | None = None
-    # Points [N, 5, 2] by which images are aligned as they are read.
+    """The low 16 bits of each content hash, by which `read` notices a file that has changed."""
     landmarks: NDArray[np.float32] | None = None
-
-    @property
-    @abstractmethod
-    def location(self) -> Path:
-        """The folder or file that holds the images."""
+    """Points [N, 5, 2] by which images are aligned as they are read."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -97,7 +99,7 @@ class EncodedImages(ABC):
         return np.uint64(file_stamp(self.location)) ^ np.arange(len(self), dtype=np.uint64)
 
     def watched(self) -> list[str]:
-        """Few enough files and folders to look at whenever a large set is opened."""
+        """The few files and folders whose change makes a cached index stale."""
         return [str(self.location)]
 
     def read(self, index: int, size: int) -> NDArray[np.uint8]:

@@ -19,17 +19,14 @@ _WATCHED_FILES = 1000
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles(EncodedImages):
-    root: Path
+    """A source with one file for each image, named by its path below `location`."""
+
     names: Names
 
     @classmethod
     def of(cls, root: Path, paths: Iterable[str]) -> "ImageFiles":
         """The paths start at `root`, and their parts are joined by slashes."""
         return cls(root.absolute(), Names.of(paths))
-
-    @property
-    def location(self) -> Path:
-        return self.root
 
     def __len__(self) -> int:
         return len(self.names)
@@ -41,10 +38,10 @@ class ImageFiles(EncodedImages):
         return iter(self.names)
 
     def path(self, index: int) -> Path:
-        return self.root / self.names[index]
+        return self.location / self.names[index]
 
     def encoded(self, index: int) -> bytes:
-        # Without waiting, should it be a pipe. Path's methods would take longer than the reading.
+        # O_NONBLOCK keeps a named pipe from hanging this. pathlib would cost more than the read.
         descriptor = os.open(self._full(self.names[index]), os.O_RDONLY | os.O_NONBLOCK)
         try:
             found = os.fstat(descriptor)
@@ -56,18 +53,18 @@ class ImageFiles(EncodedImages):
 
     def stamps(self) -> NDArray[np.uint64]:
         stamps = np.empty(len(self), np.uint64)
-        with progress(f"Looking for changes in {self.root}", len(self)) as advance:
+        with progress(f"Looking for changes in {self.location}", len(self)) as advance:
             for index, path in enumerate(map(self._full, self.names)):
                 stamps[index] = file_stamp(path)
                 advance(1)
         return stamps
 
     def watched(self) -> list[str]:
-        """Folders change with every file that is added, removed or replaced in them."""
+        """Every folder, which changes when a file is added, removed or replaced, and some files."""
         sample = np.unique(np.linspace(0, len(self) - 1, _WATCHED_FILES, dtype=int))
         return list(
             map(self._full, [*self.names.folders, *(self.names[index] for index in sample)])
         )
 
     def _full(self, name: str) -> str:
-        return name if name.startswith("/") else f"{self.root}/{name}"
+        return name if name.startswith("/") else f"{self.location}/{name}"

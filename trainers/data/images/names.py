@@ -1,4 +1,4 @@
-"""A million file names in a few arrays, which processes can share as they could not strings."""
+"""Stores a million file names compactly."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class Names:
-    # Each ends in a slash, or is empty.
+    """A list of paths held in a few arrays, which Ray workers can share, unlike Python strings."""
+
     folders: tuple[str, ...]
-    # Per name: an index into `folders`, and where its last part ends in `text`.
+    """The distinct folders. Each ends in a slash, or is empty."""
     folder: NDArray[np.unsignedinteger]
+    """Each path's index into `folders`."""
     ends: NDArray[np.unsignedinteger]
+    """Where each path's file name ends in `text`, which holds them all end to end."""
     text: NDArray[np.uint8]
 
     @classmethod

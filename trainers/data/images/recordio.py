@@ -29,16 +29,18 @@ class DamagedPackError(ValueError):
 
 class CutOffError(DamagedPackError):
     def __init__(self) -> None:
-        super().__init__("the pack ends before it does")
+        super().__init__("the pack ends inside this record")
 
 
 class Record(NamedTuple):
+    """One record of a pack, with its header decoded."""
+
     labels: tuple[float, ...]
-    # Empty in insightface's header record and its records of identities.
     image: bytes
+    """The encoded image. It is empty in insightface's header and identity records."""
     id: int
-    # The offset of the record after it.
     end: int
+    """The offset of the next record."""
 
 
 def read_record(descriptor: int, offset: int) -> Record:
@@ -57,7 +59,7 @@ def read_record(descriptor: int, offset: int) -> Record:
         offset += _PART.size + length + -length % 4
         if kind in (_WHOLE, _LAST):
             break
-    # The writer splits a record at each magic number in it, and drops that.
+    # MXNet splits a record wherever the magic number occurs in it, and drops those four bytes.
     data = MAGIC.join(parts)
     if len(data) < _HEADER.size:
         raise DamagedPackError("too short for a header")
@@ -92,16 +94,12 @@ def read_index(path: Path) -> dict[int, int]:
 
 @dataclass(frozen=True, eq=False)
 class RecordImages(EncodedImages):
-    file: Path
-    # Per image.
+    """A source whose images are the records at `offsets` in a `.rec` file."""
+
     keys: NDArray[np.unsignedinteger]
     offsets: NDArray[np.int64]
-    # From the pack's list, if it has one.
     names: Names | None = None
-
-    @property
-    def location(self) -> Path:
-        return self.file
+    """The images' paths from the pack's `.lst` file, if it has one."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -113,11 +111,11 @@ class RecordImages(EncodedImages):
         return super().all_names() if self.names is None else iter(self.names)
 
     def stamps(self) -> NDArray[np.uint64]:
-        return np.uint64(file_stamp(self.file)) ^ self.offsets.astype(np.uint64)
+        return np.uint64(file_stamp(self.location)) ^ self.offsets.astype(np.uint64)
 
     def encoded(self, index: int) -> bytes:
         # Opened each time, so that no handle is shared by loader processes or left open.
-        descriptor = os.open(self.file, os.O_RDONLY)
+        descriptor = os.open(self.location, os.O_RDONLY)
         try:
             return read_record(descriptor, int(self.offsets[index])).image
         finally:

@@ -1,4 +1,4 @@
-"""Decodes and hashes every image of a source, once for as long as it stays the same."""
+"""Decodes and hashes every image of a source, and caches the result until the file changes."""
 
 import os
 from pathlib import Path
@@ -13,11 +13,11 @@ from trainers.data.images.array_cache import cache_file, load_arrays, save_array
 from trainers.data.images.encoded import EncodedImages, content_hash, open_image
 from trainers.identifiers import digest
 
-# A broken image has no size.
+# One image in the cache. A broken image has size 0, and is tried again each time.
 _ENTRY = np.dtype([("stamp", "u8"), ("hash", "u8"), ("size", "u2", 2)])
 _IMAGES_PER_TASK, _MAX_WORKERS, _PROCESSES_FROM = 4000, 16, 20_000
-# Sets that share a folder share a file. Past this many entries for each one asked for, the
-# others are taken to be of images that are gone.
+# Sets in one folder share a cache file, so other sets' entries are kept. They are dropped as stale
+# once the file has more entries than both this many per image and this many in all.
 _KEPT_PER_ENTRY, _ALWAYS_KEPT = 2, 2_000_000
 
 
@@ -52,7 +52,7 @@ def survey(source: EncodedImages) -> tuple[NDArray[np.uint64], NDArray[np.uint16
                 broken |= faults
                 advance(len(task))
     finally:
-        # Also when interrupted, so that the next run goes on from here.
+        # Save after an interruption too, so that the next run goes on from here.
         if (is_done & ~is_known).any():
             is_stale = len(known) > max(_KEPT_PER_ENTRY * len(entries), _ALWAYS_KEPT)
             merged = np.concatenate([entries[is_done], known[:0] if is_stale else known])

@@ -26,7 +26,7 @@ Mask = NDArray[np.bool_]
 
 
 def label_images(identities: Sequence[str], groups: Sequence[str] | None = None) -> Labels:
-    """From each image's names. The same name under two groups is two identities."""
+    """Build labels from each image's names. One name under two groups is two identities."""
     people = zip(
         [UNGROUPED] * len(identities) if groups is None else groups, identities, strict=True
     )
@@ -52,11 +52,13 @@ def checked_set(
     faults: Mapping[int, str] | None = None,
     reported: Collection[int] = (),
 ) -> tuple[ImageSet, Mask]:
-    """The usable images in their order, and which of the source's they are.
+    """Check every image. Return the usable ones in order, and their mask over the source.
 
-    Missing, broken and excluded images are refused or left out, as the options say. A reader with
-    pairs keeps those with `kept[pairs].all(axis=1)`, and renumbers them by `kept.cumsum() - 1`.
-    `faults` are those that the reader found itself, and `reported` images are left out in silence.
+    Missing, broken and excluded images are refused or left out, as the options say. A reader with a
+    pair list passes the mask to `pair_lists.usable_pairs`.
+
+    `faults` maps the index of each image that the reader itself found faulty to the reason.
+    `reported` images are left out with no message, because the reader has already given one.
     """
     hashes, sizes, broken = survey(source)
     source = replace(source, sizes=sizes, checksums=hashes.astype(np.uint16))
@@ -90,7 +92,7 @@ def set_aside(
     options: ReadOptions,
     key: Literal["bad_images", "unlabelled"] = "bad_images",
 ) -> Mask:
-    """Refuses the images that have a fault, or skips them if `key` says so. Gives their mask."""
+    """Refuse the faulty images, or warn if the option `key` is "skip". Return their mask."""
     faulty = np.zeros(len(images), bool)
     faulty[list(faults)] = True
     if not faults:
@@ -113,7 +115,10 @@ def set_aside(
 def with_landmarks(
     images: ImageSet, landmarks: NDArray[np.floating], kept: Mask, options: ReadOptions
 ) -> tuple[ImageSet, Mask]:
-    """The images with a yaw, aligned if they need it, and `kept` less those that cannot be."""
+    """Estimate yaw from the landmarks, and make the source align by them if it should.
+
+    Also returns `kept` without the images that cannot be aligned.
+    """
     source, rows = images.source, images.rows
     assert isinstance(source, EncodedImages) and source.sizes is not None
     points, sizes, hashes = np.array(landmarks, np.float32), source.sizes[rows], images.hashes
@@ -124,7 +129,7 @@ def with_landmarks(
         return images, kept
     lacking = np.isnan(points.sum(axis=(1, 2)))
     if source.landmarks is not None:
-        # A label table's replace the format's own.
+        # A label table's landmarks replace the format's own, which still fill any gaps.
         points[lacking], hashes = (
             source.landmarks[rows[lacking]],
             hashes ^ _marks(source.landmarks[rows]),
@@ -141,12 +146,12 @@ def with_landmarks(
 
 
 def _marks(landmarks: NDArray[np.float32]) -> NDArray[np.uint64]:
-    """The same file with other landmarks is another image."""
+    """A hash of each image's landmarks, since other landmarks give other pixels from a file."""
     return np.array([content_hash(face.tobytes()) for face in landmarks.astype("<f4")], np.uint64)
 
 
 def check_alignment(images: ImageSet, options: ReadOptions) -> None:
-    """Says when images that need aligning have no landmarks."""
+    """Report images that need aligning but have no landmarks."""
     source = images.source
     if not isinstance(source, EncodedImages) or source.sizes is None:
         return
@@ -185,7 +190,7 @@ def _excluded(source: EncodedImages, labels: Labels, path: Path, options: ReadOp
 
 
 def _count(labels: Labels, images: Mask, reason: str, options: ReadOptions) -> str:
-    """Records how many of each group's images are left out, and says so."""
+    """Record how many of each group's images are left out, and return the counts as text."""
     totals = np.bincount(labels.group, minlength=len(labels.group_names))
     counts = np.bincount(labels.group[images], minlength=len(totals))
     recorded = options.problems.left_out.setdefault(reason, {})

@@ -1,18 +1,16 @@
 """Makes groups from labelled columns, and keeps pairs within them."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from analysis.errors import InputError, name_some, suggest
-from analysis.io.tables import column_key
+from analysis.io.tables import MAX_GROUPS, column_key, cross_columns
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Protocol
-from analysis.protocols.labels import CROSSING, UNGROUPED, Labels
+from analysis.protocols.labels import Labels
 from analysis.protocols.pair_list import PairList
 from analysis.protocols.templates import Templates
 from trainers.data.image_set import ImageSet
@@ -21,8 +19,6 @@ from trainers.data.reading.image_tables import MAX_VALUES
 from trainers.data.reading.problems import Problems
 from trainers.data.reading.reader import ReadOptions
 from trainers.data.variations import GROUP, POSE, POSE_CLASSES, class_labels
-
-_MAX_GROUPS = 200
 
 
 def regroup(
@@ -42,9 +38,9 @@ def regroup(
 
     labels = images.labels
     if group_by is not None:
-        group, names = _crossed(images, group_by)
-        if len(names) > _MAX_GROUPS:
-            raise InputError(f"group_by gives {len(names):,} groups. The limit is {_MAX_GROUPS}.")
+        group, names = cross_columns([_column(images, name) for name in group_by], len(images))
+        if len(names) > MAX_GROUPS:
+            raise InputError(f"group_by gives {len(names):,} groups. The limit is {MAX_GROUPS}.")
         identity_groups = np.empty(len(labels.identity_names), np.int32)
         identity_groups[labels.identity[::-1]] = group[::-1]
         varies = (identity_groups[labels.identity] != group).any()
@@ -55,7 +51,8 @@ def regroup(
             image_groups=group if varies else None,
         )
     if within:
-        labels = replace(labels, strata=_crossed(images, within)[0])
+        strata, _ = cross_columns([_column(images, name) for name in within], len(images))
+        labels = replace(labels, strata=strata)
     images = replace(images, labels=labels)
     shared = " or ".join(dict.fromkeys([*(group_by or ()), *within]))
     if isinstance(listed, Templates) and isinstance(protocol, Templates):
@@ -78,7 +75,7 @@ def regroup(
 
 
 def restrict(images: ImageSet, protocol: Protocol, kept: Mask) -> tuple[ImageSet, Protocol]:
-    """Only these images, and the pairs that need no other."""
+    """Keep only the images in the mask, and the pairs between them."""
     if kept.all():
         return images, protocol
     if not isinstance(protocol, PairList):
@@ -99,7 +96,7 @@ def groupable_columns(images: ImageSet) -> dict[str, pd.Categorical]:
 
 
 def _check_namesakes(labels: Labels, problems: Problems) -> None:
-    """A name under two groups is two identities, which meet once the groups are merged."""
+    """Warn if merging groups has put two identities of the same name into one group."""
     places = zip(labels.identity_names, labels.identity_groups.tolist(), strict=True)
     if names := [name for (name, _), count in Counter(places).items() if count > 1]:
         problems.warn(
@@ -112,7 +109,7 @@ def _check_namesakes(labels: Labels, problems: Problems) -> None:
 def _check_templates(
     listed: Templates, kept: Templates, labels: Labels, shared: str, problems: Problems
 ) -> None:
-    """Says what grouping by the columns `shared` does to templates and their pairs."""
+    """Warn about the templates that the columns `shared` divide, and the pairs that are lost."""
     first = np.unique(kept.template, return_index=True)[1][kept.template]
     differs = labels.group != labels.group[first]
     if labels.strata is not None:
@@ -120,12 +117,12 @@ def _check_templates(
     if mixed := len(np.unique(kept.template[differs])):
         problems.warn(
             f"the images of {mixed:,} template(s) differ in {shared}. "
-            "Each template counts as its first image."
+            "Each template is put in the group of its first image."
         )
     if listed.pairs is not None and (lost := len(listed.pairs) - np.sum(kept.pair_counts(labels))):
         problems.warn(
             f"{lost:,} of {len(listed.pairs):,} pairs are left out, because their templates differ "
-            f"in {shared}, or have none."
+            f"in {shared}, or have no value for it."
         )
 
 
@@ -137,18 +134,6 @@ def _column(images: ImageSet, name: str) -> pd.Categorical:
             f"{suggest(name, columns)} A `labels` table can add columns."
         )
     return columns[column_key(name)]
-
-
-def _crossed(images: ImageSet, names: Sequence[str]) -> tuple[NDArray[np.int32], tuple[str, ...]]:
-    """Each image's combination of classes, and the names of those that occur."""
-    combination = np.zeros(len(images), np.int64)
-    combined: list[tuple[str, ...]] = [()]
-    for column in (_column(images, name) for name in names):
-        count = len(column.categories)
-        combination, found = pd.factorize(combination * count + column.codes, sort=True)
-        classes = list(map(str, column.categories))
-        combined = [(*combined[code // count], classes[code % count]) for code in found]
-    return combination.astype(np.int32), tuple(CROSSING.join(own) or UNGROUPED for own in combined)
 
 
 def _with_pairs(images: ImageSet, protocol: PairList, kept: Mask) -> tuple[ImageSet, PairList]:

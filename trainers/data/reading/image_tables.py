@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from analysis.errors import InputError, name_some
 from analysis.io.tables import GAPS, column_key, read_table
 from analysis.io.text_lists import plain
-from trainers.data.overlap import NAME
+from trainers.data.overlap import NAME, repeated
 from trainers.data.variations import YAW
 
 PATH, IDENTITY = "path", "identity"
 LANDMARK_COLUMNS = tuple(f"{axis}{point}" for point in range(1, 6) for axis in "xy")
-# A column with more values than this measures something, and would only take up memory.
+# A column with more distinct values than this holds measurements, not classes, and is dropped.
 MAX_VALUES = 1000
-# VGGFace2's headers and bob's, whose right eye is the one on the image's left.
+# The headers of VGGFace2 and bob. bob's right eye is the subject's, on the image's left.
 _OTHER_HEADERS = {
     "name_id": PATH,
     **{f"p{point}{axis}": f"{axis}{point}" for point in range(1, 6) for axis in "xy"},
@@ -32,7 +32,7 @@ _OTHER_HEADERS = {
 
 @dataclass(frozen=True)
 class Attributes:
-    """Per row, with NaN where it has none."""
+    """What a table says about each row besides its path and identity. NaN marks a gap."""
 
     columns: dict[str, pd.Categorical]
     yaw: NDArray[np.floating] | None
@@ -40,13 +40,13 @@ class Attributes:
 
 
 def read_image_table(path: Path) -> pd.DataFrame:
-    """With headers in lower case, and paths and identities as plain text that is never missing."""
+    """Read a table, with its headers normalised and a missing path or identity as ""."""
     numeric = [YAW, *LANDMARK_COLUMNS, *(name for name, to in _OTHER_HEADERS.items() if to != PATH)]
     table = read_table(path, text=[PATH, IDENTITY, "name_id"], numeric=numeric)
     names = [re.sub(r"^yaw_?\(?deg(rees)?\)?$", YAW, column_key(name)) for name in table.columns]
     names = [to if (to := _OTHER_HEADERS.get(name)) and to not in names else name for name in names]
-    if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
-        raise InputError(f"{path} has two columns called {name_some(repeated)}")
+    if twice := repeated(names):
+        raise InputError(f"{path} has two columns called {name_some(twice)}")
     table.columns = names
     if IDENTITY in table:
         table[IDENTITY] = _texts(table[IDENTITY])
@@ -59,7 +59,7 @@ def attributes(table: pd.DataFrame, path: Path) -> Attributes:
     yaw = landmarks = None
     if YAW in table:
         try:
-            # From 0 to 360 too, where 355 is a slight turn to the left.
+            # Wrap to -180..180, since some tables write a yaw of -5 as 355.
             yaw = (table[YAW].to_numpy(float, na_value=np.nan) + 180) % 360 - 180
         except ValueError as error:
             raise InputError(f"the yaw column of {path} must hold numbers: {error}") from None
@@ -68,7 +68,7 @@ def attributes(table: pd.DataFrame, path: Path) -> Attributes:
     lacking = [name for name in LANDMARK_COLUMNS if name not in table]
     if not lacking:
         landmarks = table[list(LANDMARK_COLUMNS)].to_numpy(float, na_value=np.nan).reshape(-1, 5, 2)
-    # Two corners are a box.
+    # Up to four of these columns are taken for the corners of a box, and ignored.
     elif len(lacking) < 6:
         raise InputError(f"{path} has landmarks, but no column {name_some(lacking)}")
     others = table.drop(columns=[PATH, IDENTITY, YAW, *LANDMARK_COLUMNS], errors="ignore")
@@ -84,7 +84,7 @@ def attributes(table: pd.DataFrame, path: Path) -> Attributes:
 
 
 def classes(column: pd.Series) -> pd.Categorical:
-    """As text, where 1 and 1.0, or Yes and yes, are one class under its commonest spelling."""
+    """The column as text classes. 1 and 1.0, or Yes and yes, merge under the commoner spelling."""
     codes, values = pd.factorize(column)
     texts = [_text(value) for value in values]
     counts = np.bincount(codes[codes >= 0], minlength=len(texts)).tolist()

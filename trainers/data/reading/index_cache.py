@@ -1,7 +1,10 @@
-"""Keeps a large set's index, so that opening it again lists no files and reads no table."""
+"""Caches a large set's index, so that opening it again lists no files and reads no table.
+
+The index is the whole `ImageSet`: the images' names, hashes and labels, without any pixels.
+"""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
@@ -24,11 +27,10 @@ from trainers.data.images.recordio import RecordImages
 from trainers.data.images.survey import survey_file
 from trainers.data.reading.reader import Format, ReadOptions
 from trainers.identifiers import digest
+from trainers.recipe import section
 
-# In a smaller set, every file is looked at each time.
 LARGE = 20_000
-# Only these are ever built from a cache file.
-_CLASSES = {kind.__name__: kind for kind in (ImageSet, Labels, ImageFiles, RecordImages, Names)}
+"""Sets with fewer images are not cached: each of their files is looked at every time."""
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -36,36 +38,30 @@ Arrays = dict[str, NDArray[Any]]
 def cached_index(
     path: Path, data_format: Format, options: ReadOptions, build: Callable[[], ImageSet]
 ) -> ImageSet:
+    """Load the set from the cache if nothing it depends on has changed, or else `build` it."""
     assert data_format.inputs is not None
     tables = [file for file in (options.labels, options.exclude) if file is not None]
-    keys = [
-        path.absolute(),
-        data_format.name,
-        options.bad_images,
-        options.unlabelled,
-        options.align,
-    ]
-    keys += [options.labels, options.exclude, options.settings(data_format.settings)]
+    keys = [path.absolute(), data_format.name, options.settings(data_format.settings)]
+    keys += [options.bad_images, options.unlabelled, options.align, options.labels, options.exclude]
     file = cache_file(f"index-{digest(repr(keys))}")
-    # Before the set is read, so that a change made meanwhile is noticed next time.
+    # Stamp the inputs before reading them, so that a change made meanwhile is noticed next time.
     inputs = list(map(str, [*data_format.inputs(path, options), *tables]))
     state = digest(_code_id(), revisions.DECODING, revisions.TABLES, _stamp(inputs))
-    # To list all problems is to look at everything.
+    # `fairsweep inspect` must list every problem, so it never uses the cached index.
     if not options.problems.keep_going and (arrays := load_arrays(file)) is not None:
         stored = json.loads(arrays["index"].tobytes())
         if stored["state"] == [state, _stamp(stored["watched"])]:
-            return _restore(stored["images"], arrays)
+            return _from_arrays(arrays, stored["images"])
     images = build()
     has_errors = any(problem.severity == "error" for problem in options.problems.found)
     if len(images) >= LARGE and not has_errors:
         assert isinstance(images.source, EncodedImages)
         seen = {name.rstrip("/") for name in inputs}
         watched = [name for name in images.source.watched() if name.rstrip("/") not in seen]
-        # It is rewritten when any reading of these images finds one changed.
+        # The survey's cache is rewritten whenever any reader finds one of these images changed.
         watched.append(str(survey_file(images.source)))
-        arrays = {}
-        stored = {"state": [state, _stamp(watched)], "watched": watched}
-        text = json.dumps(stored | {"images": _flatten(images, arrays)})
+        arrays, rest = _to_arrays(images)
+        text = json.dumps({"state": [state, _stamp(watched)], "watched": watched, "images": rest})
         save_arrays(file, arrays | {"index": np.frombuffer(text.encode(), np.uint8)})
     return images
 
@@ -82,36 +78,39 @@ def reader_files() -> list[Path]:
 
 @cache
 def _code_id() -> str:
-    """Another version of the readers may read the same files differently."""
+    """A hash of the readers' code, since another version may read the same files differently."""
     return digest([field.name for field in fields(Labels)], *map(Path.read_bytes, reader_files()))
 
 
-def _flatten(value: Any, arrays: Arrays) -> Any:
-    """As JSON, with each array moved to `arrays`. Whatever JSON lacks is [kind, content]."""
-    if isinstance(value, np.ndarray):
-        arrays[name := str(len(arrays))] = value
-        return ["array", name]
-    if isinstance(value, pd.Categorical):
-        return ["classes", [_flatten(value.codes, arrays), value.categories.tolist()]]
-    if isinstance(value, Mapping):
-        return ["dict", {key: _flatten(item, arrays) for key, item in value.items()}]
-    if (kind := type(value).__name__) in _CLASSES:
-        return [kind, {f.name: _flatten(getattr(value, f.name), arrays) for f in fields(value)}]
-    if isinstance(value, Path):
-        return ["path", str(value)]
-    return ["tuple", value] if isinstance(value, tuple) else value
+def _to_arrays(images: ImageSet) -> tuple[Arrays, dict[str, Any]]:
+    """Take a set apart into its arrays and the rest, which is JSON. Keys are `<part>.<field>`."""
+    source = images.source
+    assert isinstance(source, ImageFiles | RecordImages)
+    parts: dict[str, Any] = {"set": images, "labels": images.labels, "source": source}
+    if source.names is not None:
+        parts["names"] = source.names
+    values = {
+        f"{prefix}.{field.name}": getattr(part, field.name)
+        for prefix, part in parts.items()
+        for field in fields(part)
+        if field.name not in ("labels", "source", "names", "location", "columns")
+    }
+    values["location"] = str(source.location)
+    values["columns"] = [(name, list(column.categories)) for name, column in images.columns.items()]
+    values |= {f"codes.{at}": column.codes for at, column in enumerate(images.columns.values())}
+    arrays = {key: value for key, value in values.items() if isinstance(value, np.ndarray)}
+    return arrays, {key: value for key, value in values.items() if key not in arrays}
 
 
-def _restore(value: Any, arrays: Arrays) -> Any:
-    match value:
-        case ["array", name]:
-            return arrays[name]
-        case ["classes", [codes, categories]]:
-            return pd.Categorical.from_codes(_restore(codes, arrays), categories)
-        case ["path", text]:
-            return Path(text)
-        case ["tuple", items]:
-            return tuple(items)
-        case [kind, items]:
-            return _CLASSES.get(kind, dict)(**{k: _restore(v, arrays) for k, v in items.items()})
-    return value
+def _from_arrays(arrays: Arrays, rest: dict[str, Any]) -> ImageSet:
+    """The inverse of `_to_arrays`. JSON has turned the tuples into lists."""
+    values = arrays | {key: tuple(v) if isinstance(v, list) else v for key, v in rest.items()}
+    names = Names(**section(values, "names")) if "names.text" in values else None
+    kind: Any = RecordImages if "source.offsets" in values else ImageFiles
+    source = kind(Path(rest["location"]), names=names, **section(values, "source"))
+    columns = {
+        name: pd.Categorical.from_codes(arrays[f"codes.{at}"], categories)
+        for at, (name, categories) in enumerate(rest["columns"])
+    }
+    labels = Labels(**section(values, "labels"))
+    return ImageSet(source, labels=labels, columns=columns, **section(values, "set"))

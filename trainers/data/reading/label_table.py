@@ -21,9 +21,9 @@ from trainers.data.variations import GROUP
 
 
 def join_labels(images: ImageSet, path: Path, options: ReadOptions) -> tuple[ImageSet, Mask]:
-    """The images with the table's labels, and which of them its landmarks leave usable.
+    """Add the table's labels to the images. The mask marks those that can still be aligned.
 
-    A row describes an image, by `path`, or all the images of an `identity`.
+    A row describes one image, by `path`, or all the images of an `identity`.
     """
     table = read_image_table(path)
     if not len(table):
@@ -59,7 +59,7 @@ def join_labels(images: ImageSet, path: Path, options: ReadOptions) -> tuple[Ima
 
 
 def rows_by_path(table: pd.DataFrame, names: Iterable[str], path: Path) -> pd.DataFrame:
-    """A row for each of the images, matched by as few last parts of its path as tell them apart."""
+    """Find each image's row, comparing as few trailing parts of the paths as tell them apart."""
     own, listed = [plain(name) for name in names], table[PATH].tolist()
     # A file may be in a set several times, as in IJB-A's templates.
     files = list(dict.fromkeys(own))
@@ -90,7 +90,7 @@ def _refuse_shared_files(names: list[str], identities: list[int], path: Path) ->
 
 
 def _matching(table: pd.DataFrame, keys: list[str], own: list[str], path: Path) -> pd.DataFrame:
-    """Indexed by `own`. A row is all NaN only if the table has none."""
+    """The row whose key equals each entry of `own`, or a row of NaN where there is none."""
     table = table.drop(columns=[PATH, IDENTITY], errors="ignore").assign(**{PATH: keys})
     table = table[table[PATH].isin(own)].set_index(PATH, drop=False)
     if not len(table):
@@ -99,7 +99,7 @@ def _matching(table: pd.DataFrame, keys: list[str], own: list[str], path: Path) 
 
 
 def without_repeats(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """One row for each `path`."""
+    """Keep one row for each `path`, and refuse repeated rows that disagree."""
     again = table[table[PATH].duplicated(keep=False)].astype(str).drop_duplicates()[PATH]
     if len(twice := again[again.duplicated()].unique()):
         raise InputError(f"{path} has rows that disagree about {name_some(list(twice))}")

@@ -15,20 +15,25 @@ from trainers.identifiers import digest, random_stream
 
 
 class OcclusionSettings(BaseModel):
+    """The long form of a scored set's `occlude` key."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    # Sides of the black square, in pixels of 112. Each image gets one of them.
     sizes: tuple[Annotated[int, Field(ge=1, le=SIDE)], ...] = Field(OCCLUSION_SIDES, min_length=1)
+    """The sides of the square, in pixels of a 112-pixel crop. Each image gets one at random."""
     seed: NonNegativeInt = 0
+    """Picks each square's size and position."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Occluded:
+    """An image source that reads another set and blacks out a square in each image."""
+
     original: ImageSet
     settings: OcclusionSettings
 
     def read(self, index: int, size: int) -> NDArray[np.uint8]:
-        # By content, so that an image is covered alike in every pair, order and protocol.
+        # Seed by content, so that an image gets the same square in every pair and protocol.
         draws = random_stream("occlude", self.settings.seed, int(self.original.hashes[index]))
         choice, *position = draws.random(3)
         sizes = self.settings.sizes

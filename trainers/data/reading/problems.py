@@ -9,23 +9,29 @@ from analysis.errors import InputError
 
 @dataclass(frozen=True)
 class Problem:
-    # An error makes a study refuse the set.
+    """One finding about a data set. An error makes a study refuse the set."""
+
     severity: Literal["error", "warning"]
     message: str
-    # All the images or identities concerned. The message names only the first few.
     names: tuple[str, ...] = ()
+    """All the images or identities concerned. The message names only the first few."""
 
 
 @dataclass
 class Problems:
-    # Whether reading goes on after an error, without the faulty part, so as to find the others.
+    """Where readers report faults. A study stops at the first error, and `inspect` lists all."""
+
     keep_going: bool = False
+    """Whether reading goes on after an error, without the faulty part, to find the others."""
     found: list[Problem] = field(default_factory=list)
-    # Images left out, by reason and then by group.
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)
+    """How many images were left out, by reason and then by group."""
 
     def error(self, message: str, names: Sequence[str] = ()) -> None:
-        """Raises InputError, unless `keep_going`. What cannot be read past is raised directly."""
+        """Raise an InputError, or record it if `keep_going`.
+
+        Call this only where the reader can go on without the faulty part. Otherwise raise directly.
+        """
         if not self.keep_going:
             raise InputError(message)
         self.found.append(Problem("error", message, tuple(names)))

@@ -197,6 +197,6 @@ def _expose(image: Image.Image, rng: np.random.Generator) -> NDArray[np.uint8]:
     ramp = np.linspace(-1, 1, image.width)
     across, down = rng.uniform(-0.2, 0.2, 2)
     light = 1 + across * ramp[None, :, None] + down * ramp[:, None, None]
-    # Noise comes last: it alone draws a number of values that depends on the size.
+    # Draw the noise last: its length depends on the size, and would shift any later draws.
     noise = rng.normal(0, 4, (image.height, image.width, 3))
     return np.clip(np.asarray(image) * light * gain + noise, 0, 255).round().astype(np.uint8)

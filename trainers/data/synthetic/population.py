@@ -24,40 +24,28 @@ class SyntheticSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    identities: int = Field(
-        default=300, ge=2, le=1_000_000, description="Number of people, over all groups."
-    )
-    groups: int = Field(
-        default=3, ge=1, le=26, description="Number of abstract groups, named A, B, C and so on."
-    )
-    imbalance: float = Field(
-        default=2.0,
-        ge=1,
-        le=1000,
-        description="Identities in the first group over those in the last; 1 makes them equal.",
-    )
-    difficulty_gap: float = Field(
-        default=0.8,
-        ge=0,
-        le=10,
-        description="People in the first group differ from each other 1 + this times as much as "
-        "people in the last; 0 makes all groups equally hard.",
-    )
-    min_images: int = Field(default=4, ge=1, le=1000, description="Fewest images of one identity.")
-    max_images: int = Field(
-        default=40,
-        ge=1,
-        le=1000,
-        description="Most images of one identity; most identities have close to min_images.",
-    )
-    pose: float = Field(
-        default=0.1, ge=0, le=1, description="Share of images turned by 40 to 75 degrees."
-    )
-    blur: float = Field(default=0.1, ge=0, le=1, description="Share of images that are blurred.")
-    occlusion: float = Field(
-        default=0.1, ge=0, le=1, description="Share of images with part of the face covered."
-    )
-    seed: int = Field(default=0, ge=0, lt=2**32, description="Picks the people and their images.")
+    identities: int = Field(default=300, ge=2, le=1_000_000)
+    """The number of people, over all groups."""
+    groups: int = Field(default=3, ge=1, le=26)
+    """The number of groups, which are named A, B, C and so on."""
+    imbalance: float = Field(default=2.0, ge=1, le=1000)
+    """The ratio of the first group's identities to the last's. 1 makes the groups equal."""
+    difficulty_gap: float = Field(default=0.8, ge=0, le=10)
+    """People in the first group differ from each other 1 + this times as much as people in the
+    last, who are therefore harder to tell apart.
+    """
+    min_images: int = Field(default=4, ge=1, le=1000)
+    """The fewest images of one identity."""
+    max_images: int = Field(default=40, ge=1, le=1000)
+    """The most images of one identity. Most identities have close to `min_images`."""
+    pose: float = Field(default=0.1, ge=0, le=1)
+    """The share of images in which the head is turned by 40 to 75 degrees."""
+    blur: float = Field(default=0.1, ge=0, le=1)
+    """The share of images that are blurred."""
+    occlusion: float = Field(default=0.1, ge=0, le=1)
+    """The share of images in which part of the face is covered."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Picks the people and their images."""
 
     @model_validator(mode="after")
     def _check_consistent(self) -> Self:

@@ -122,7 +122,7 @@ def test_skipped_pairs_are_counted_and_the_others_keep_their_folds(rfw):
     assert "10 of 22 pairs (African 0, Asian 10)" in images.warnings[-1]
 
 
-def test_real_faces_in_rfw_layout(real_data):
+def test_real_faces_in_rfw_format(real_data):
     images, protocol = read(real_data / "faces/test")
     assert images.labels.group_names == ("Female", "Male")
     assert np.array(protocol.pair_counts(images.labels)).tolist() == [[200, 600], [200, 600]]

@@ -4,9 +4,11 @@ import inspect
 import os
 import warnings
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from analysis.errors import InputError
@@ -40,6 +42,23 @@ def decoded(monkeypatch):
     return names
 
 
+def assert_same(restored, original):
+    assert type(restored) is type(original)
+    if is_dataclass(original):
+        for field in fields(original):
+            assert_same(getattr(restored, field.name), getattr(original, field.name))
+    elif isinstance(original, dict):
+        assert list(restored) == list(original)
+        for key in original:
+            assert_same(restored[key], original[key])
+    elif isinstance(original, np.ndarray):
+        np.testing.assert_array_equal(restored, original, strict=True)
+    elif isinstance(original, pd.Categorical):
+        pd.testing.assert_extension_array_equal(restored, original)
+    else:
+        assert restored == original
+
+
 def test_only_new_and_changed_files_are_decoded_again(faces, decoded):
     first = opened(faces)
     decoded.clear()
@@ -63,6 +82,7 @@ def test_a_cached_index_is_the_same_set_and_lists_no_file(
     first = opened(path, labels=table, bad_images="skip")
     monkeypatch.setattr("trainers.data.reading.checking.survey", None)
     again = opened(path, labels=table, bad_images="skip")
+    assert_same(again, first)
     for name in ("fingerprint", "warnings", "left_out", "local_names"):
         assert getattr(again, name) == getattr(first, name)
     assert again.labels.identity_names == first.labels.identity_names
