@@ -58,7 +58,7 @@ _DPI = 200
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Our style, whatever the user's matplotlibrc says."""
+    """Draw in the report's style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE, _fonts()]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         yield
@@ -127,7 +127,7 @@ def marker(shape: str, size: float, colour: str, fill: str | None = None) -> Lin
 
 
 def save(figure: Figure, paths: Sequence[Path]) -> None:
-    """The same figure gives the same bytes."""
+    """Save the figure to each path, without dates, so that the same figure gives the same bytes."""
     with drawing():
         # Matplotlib 3.11 embeds a font again for its ligatures, which doubles a PDF's time.
         for text in figure.findobj(Text) if hasattr(Text, "set_fontfeatures") else ():

@@ -1,4 +1,4 @@
-"""Pages that are one file and open offline."""
+"""Renders an HTML template into one self-contained file that opens offline."""
 
 from pathlib import Path
 

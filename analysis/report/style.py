@@ -22,6 +22,10 @@ def series_styles(cells: Sequence[str]) -> Styles:
     }
 
 
+def with_dagger(name: str, needs_group_labels: bool) -> str:
+    return name + DAGGER if needs_group_labels else name
+
+
 def one_line(text: object) -> str:
     """Without line breaks and control characters, which neither SVG nor LaTeX can hold."""
     return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())

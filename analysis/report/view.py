@@ -10,19 +10,21 @@ import pandas as pd
 
 from analysis.fronts.front import SYNTHETIC_NOTE, Front
 from analysis.measures.metrics import format_rate
-from analysis.report.style import DAGGER, DAGGER_NOTE
+from analysis.report.style import DAGGER_NOTE, with_dagger
 from analysis.results.columns import VALIDATION
 from analysis.verdicts.findings import Findings
 
 
 @dataclass(frozen=True)
 class View:
+    """The findings for one data set. Every table and figure about that set is made from it."""
+
     findings: Findings
     front: Front
-    # The data set's name as part of a file's.
     slug: str
-    # Whether it is validation, in a study whose test sets have more to say.
+    """The data set's name in a form that can be part of a file name."""
     is_secondary: bool
+    """True for validation in a study with test results. The page folds it and omits its plots."""
 
     @property
     def name(self) -> str:
@@ -51,19 +53,19 @@ class View:
         return table[table["dataset"] == self.name]
 
     def model_name(self, label: str) -> str:
-        return label + DAGGER * (label in self._needing_labels)
+        return with_dagger(label, label in self._needing_labels)
 
     def notes(self, labels: Iterable[str] = ()) -> list[str]:
-        """What a table or a figure of these models must say wherever it is copied to."""
+        """The caveats that a table or figure of these models must carry when it is copied."""
         notes = [] if self._needing_labels.isdisjoint(labels) else [DAGGER_NOTE]
         is_searched = any(cell.search_trials for cell in self.findings.study.cells.values())
         if self.name == VALIDATION and is_searched:
             notes.append("Validation chose the configurations, which flatters them.")
-        return notes + [SYNTHETIC_NOTE] * self.is_synthetic
+        return [*notes, SYNTHETIC_NOTE] if self.is_synthetic else notes
 
 
 def make_views(findings: Findings) -> list[View]:
-    """Test sets first."""
+    """A view for each data set, with the test sets before validation."""
     fronts = sorted(findings.fronts, key=lambda front: front.dataset == VALIDATION)
     has_tests = any(front.dataset != VALIDATION and len(front.points) for front in fronts)
     views: list[View] = []

@@ -81,7 +81,7 @@ def write_report(findings: Findings, folder: Path) -> None:
 def _write_dataset(
     view: View, panels: list[Panel], styles: Styles, folder: Path
 ) -> dict[str, object]:
-    """Returns what the page shows of it."""
+    """Write one data set's tables and figures, and return what the page's template needs."""
     judged = {kind: table for kind, make in _TABLES.items() if (table := make(view))}
     tables = judged | measure_tables(view)
     for table in tables.values():

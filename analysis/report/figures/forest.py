@@ -42,7 +42,7 @@ def effect_figure(view: View) -> Figure | None:
 def _forest(view: View, rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
     places, names = pd.factorize(rows["name"])
     flagged = set(rows.loc[rows["flags"].map(len) > 0, "name"])
-    labels = [wrapped(name, 40, 2) + " *" * (name in flagged) for name in names]
+    labels = [wrapped(name, 40, 2) + (" *" if name in flagged else "") for name in names]
     pitch = 21 if any("\n" in label for label in labels) else 15
     metrics = rows.assign(place=places).groupby("metric", sort=False)
     size = 165, pitch * (len(names) + 0.6)
@@ -58,7 +58,7 @@ def _forest(view: View, rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
         for verdict, (shape, colour, fill) in _LOOKS.items()
         if verdict in set(rows["verdict"])
     ]
-    add_footer(figure, legend, [*notes, *["* Its table has a caveat."] * bool(flagged)])
+    add_footer(figure, legend, [*notes, "* Its table has a caveat."] if flagged else notes)
     return figure
 
 

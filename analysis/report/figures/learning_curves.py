@@ -40,5 +40,5 @@ def learning_figure(study: StudySummary, styles: Styles) -> Figure | None:
     drawn = {cell for _, cell, _ in curves}
     legend = [(cell, marker(s, 6, colour)) for cell, (colour, s) in styles.items() if cell in drawn]
     notes = ["A line for each final run. Losses of different methods are not comparable."]
-    add_footer(figure, legend, notes + [SYNTHETIC_NOTE] * study.synthetic)
+    add_footer(figure, legend, [*notes, SYNTHETIC_NOTE] if study.synthetic else notes)
     return figure

@@ -31,7 +31,7 @@ def residual_figure(table: pd.DataFrame, cells: Sequence[str], synthetic: bool) 
             axes.set(title=wrapped(name, 36, 1), xlabel="Mean residual margin")
             _draw_variation(axes, part, styles)
         legend = [(cell, marker(shape, 6, colour)) for cell, (colour, shape) in styles.items()]
-        add_footer(figure, legend, _NOTES + [SYNTHETIC_NOTE] * synthetic)
+        add_footer(figure, legend, [*_NOTES, SYNTHETIC_NOTE] if synthetic else _NOTES)
     return figure
 
 

@@ -34,7 +34,7 @@ class Line:
 
 
 def staircase(front: Front, members: pd.DataFrame, names: list[str]) -> list[Line]:
-    """The edge of what the members attain. It turns at the corners that none of them reaches."""
+    """The step line that bounds the region which the front's members dominate."""
     if len(names) < 2 or members.empty:
         return []
     higher_is_better = [front.objectives[name] for name in names]

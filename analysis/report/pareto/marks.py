@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.colors import to_hex, to_rgb
 
 from analysis.measures.fairness import Array
-from analysis.report.style import COLOURS, DAGGER, GREY, Styles, wrapped
+from analysis.report.style import COLOURS, DAGGER, GREY, Styles, with_dagger, wrapped
 from analysis.results.columns import RAW, SEED_STD
 
 # Lengths are typographic points.
@@ -81,4 +81,4 @@ def _text(row: dict[str, Any]) -> str:
             wrapped(settings, 26, 2 if row["postprocess"] == RAW else 3) if row["on_front"] else ""
         )
     name = row["label"] if row["postprocess"] == RAW else f"+ {row['postprocess']}"
-    return wrapped(name, 32, 4) + DAGGER * needs_group_labels(row)
+    return with_dagger(wrapped(name, 32, 4), needs_group_labels(row))

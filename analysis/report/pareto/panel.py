@@ -27,6 +27,8 @@ _BAR_ROOM = 4
 
 @dataclass(frozen=True)
 class Panel:
+    """One plot of a front, fully laid out, so that Matplotlib and Plotly draw the same thing."""
+
     front: Front
     title: str
     x_title: str | None  # None with one objective, where the cells stand side by side

@@ -78,13 +78,13 @@ def _by_model(view: View, kind: str, caption: str, metrics: Collection[str]) -> 
         return None
     body = []
     for model in rows.drop_duplicates("label").itertuples():
-        seeds = [seed_count([model.seeds])] * (rows["seeds"].nunique() > 1)
+        seeds = [seed_count([model.seeds])] if rows["seeds"].nunique() > 1 else []
         row = [Entry(view.model_name(model.label), seeds)]
         row += [entry(model.label, metric) for metric, entry in columns.items()]
         body.append(row + [Entry(count(getattr(model, name))) for name in counts])
     titles = [*map(_title, columns), *counts.values()]
     fair = [_FAIR] if rows["fair"].notna().any() else []
-    older = [f"{_OLDER} STD is the population standard deviation."] * (kind == "older")
+    older = [f"{_OLDER} STD is the population standard deviation."] if kind == "older" else []
     return Table(
         f"{kind}-{view.slug}",
         f"{caption}. {_means(rows)}",
@@ -112,11 +112,12 @@ def _by_group(view: View) -> Table | None:
         for group in parts[2].unique()
     ]
     titles = ["Accuracy (older)" if name == "accuracy" else _title(name) for name in columns]
+    older = [_OLDER] if "accuracy" in columns else []
     return Table(
         f"groups-{view.slug}",
         f"Each group's errors {view.where}, with one threshold for all. {_means(rows)}",
         [Column("Model", "text"), Column("Group", "text"), *map(Column, titles)],
         body,
         rows,
-        [_OLDER] * ("accuracy" in columns) + view.notes(rows["label"]),
+        [*older, *view.notes(rows["label"])],
     )

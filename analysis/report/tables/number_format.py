@@ -13,12 +13,14 @@ _MINUS = "\N{MINUS SIGN}"
 
 @dataclass(frozen=True)
 class NumberFormat:
-    # None for scientific notation.
+    """How the numbers of one column are printed."""
+
     decimals: int | None
+    """The digits after the point, or None for scientific notation."""
 
     @classmethod
     def of(cls, values: pd.Series, widths: pd.Series) -> Self:
-        """Two digits of a typical interval's width, or else four of a typical value."""
+        """Show two significant digits of the median interval width, or else four of the values."""
         sizes, spans = (_positive(numbers) for numbers in (values, widths))
         if not len(sizes):
             return cls(3)
@@ -36,21 +38,21 @@ class NumberFormat:
             return f"{sign}\N{INFINITY}"
         if value == 0:
             return "0"
-        # Nothing is rounded to zero: which side of it an interval ends on is the verdict.
+        # Never round to zero: the verdict depends on which side of zero an interval ends.
         if self.decimals is not None and round(value, self.decimals):
             return f"{sign}{abs(value):.{self.decimals}f}"
         digits, exponent = f"{abs(value):.{2 if self.decimals is None else 0}e}".split("e")
         return f"{sign}{digits}e{int(exponent)}"
 
     def interval(self, low: float, high: float, *, signed: bool = False) -> list[str]:
-        """A line, or none where there is no interval."""
+        """The interval as a list of one line for `Entry.details`, or [] if there is none."""
         if pd.isna(low) and pd.isna(high):
             return []
         return [f"[{self.number(low, signed=signed)}, {self.number(high, signed=signed)}]"]
 
 
 def count(value: float | None) -> str:
-    """A mean over seeds keeps a decimal while that matters."""
+    """Format a count. A mean over seeds keeps one decimal if it is below 100."""
     if value is None or pd.isna(value):
         return UNDEFINED
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"

@@ -25,7 +25,7 @@ def study_tables(findings: Findings) -> dict[str, Table]:
         "importances": _importances(findings.importances),
         "data": _data(study),
     }
-    notes = [SYNTHETIC_NOTE] * study.synthetic
+    notes = [SYNTHETIC_NOTE] if study.synthetic else []
     return {name: Table(name, *part, notes) for name, part in parts.items() if part[2]}
 
 

@@ -13,16 +13,20 @@ from analysis.report.style import one_line
 
 @dataclass(frozen=True)
 class Column:
+    """A column's title, and the kind of content, which decides its alignment and wrapping."""
+
     title: str
-    # Text may wrap. A word may not.
     kind: Literal["text", "word", "number"] = "number"
+    """`text` may wrap over lines, and `word` may not."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """What one row shows in one column."""
+
     text: str
-    # Smaller lines below it, such as its interval.
     details: Sequence[str] = ()
+    """Smaller lines below the text, such as its interval."""
     footnotes: Sequence[str] = ()
     tone: str = ""
 
@@ -32,12 +36,14 @@ Row = Sequence[Entry]
 
 @dataclass(frozen=True)
 class Table:
+    """A table's content, from which its HTML, LaTeX, Markdown and CSV forms are all written."""
+
     name: str
     caption: str
     columns: Sequence[Column]
     rows: Sequence[Row]
-    # The same, unrounded, for the CSV file.
     values: pd.DataFrame
+    """The unrounded numbers, for the CSV file."""
     notes: Sequence[str] = ()
 
     @cached_property

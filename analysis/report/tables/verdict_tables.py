@@ -6,7 +6,7 @@ import pandas as pd
 
 from analysis.measures.metrics import METRICS
 from analysis.report.pareto.marks import needs_group_labels
-from analysis.report.style import DAGGER, metric_name
+from analysis.report.style import metric_name, with_dagger
 from analysis.report.tables.number_format import UNDEFINED, NumberFormat, seed_count
 from analysis.report.tables.table import Column, Entry, Table
 from analysis.report.view import View
@@ -35,7 +35,7 @@ def comparison_table(view: View) -> Table | None:
     formats, several = _formats(rows, "value"), rows["baseline"].nunique() > 1
     body = [
         [
-            Entry(view.model_name(row.label), [f"against {row.baseline}"] * several),
+            Entry(view.model_name(row.label), [f"against {row.baseline}"] if several else []),
             Entry(metric_name(row.metric)),
             Entry(formats[row.metric].number(row.value)),
             Entry(formats[row.metric].number(row.baseline_value)),
@@ -103,14 +103,16 @@ def front_table(view: View) -> Table | None:
     body = [
         [
             Entry(
-                row["label"] + DAGGER * needs_group_labels(row),
-                ["search trial"] * (row["role"] == "search"),
+                with_dagger(row["label"], needs_group_labels(row)),
+                ["search trial"] if row["role"] == "search" else [],
             ),
             Entry("yes" if row["on_front"] else "below the floor" if row["below_floor"] else "no"),
             Entry(UNDEFINED if pd.isna(row["front_chance"]) else f"{row['front_chance']:.0%}"),
             *(
-                Entry(p.number(row[name]), p.interval(row[f"{name}_low"], row[f"{name}_high"]))
-                for name, p in formats.items()
+                Entry(
+                    form.number(row[name]), form.interval(row[f"{name}_low"], row[f"{name}_high"])
+                )
+                for name, form in formats.items()
             ),
         ]
         for row in rows.to_dict("records")
