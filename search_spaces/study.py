@@ -29,15 +29,22 @@ from trainers.saved.models import SavedModel
 
 @dataclass(frozen=True, eq=False)
 class Study:
+    """A study file after loading: its data opened and checked, and its grid expanded into cells.
+
+    `load_study` builds it, and the orchestrator plans all runs from it. A field named after a key
+    of the file holds that key's resolved value: see `file.schema.StudyFile`.
+    """
+
     name: str
     file: Path
-    # An absolute path or a URI. No tracking URI means a database in the output folder.
     output: str
+    """An absolute path or a URI."""
     tracking: str | None
+    """MLflow's URI, or None for a database in the output folder."""
     data: StudyData
     cells: Sequence[Cell]
-    # By name, why a combination of the grid is not among them.
     skipped: Mapping[str, str]
+    """For each combination of the grid that is not run, its name and the reason."""
     objectives: Sequence[str]
     tmr_floor: float
     select: str
@@ -48,9 +55,10 @@ class Study:
     resources: Resources
     references: Mapping[str, SavedModel]
     warnings: Sequence[str]
-    # The file as it was read, and the `--set` assignments.
     text: str
+    """The study file's content, as it was read."""
     overrides: Sequence[str]
+    """The `--set` assignments that were applied to it."""
 
     def cell(self, name: str) -> Cell:
         return next(cell for cell in self.cells if cell.name == name)
@@ -88,7 +96,7 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
     warnings += lost_baselines(cells, left_out, document)
     warnings += check_cells(cells, file.resources.workers, str(path))
     warnings += [
-        f"{given.place} sets a key that `ablate` or `search` sets again, so its value may not run."
+        f"{given.place} sets a key that `ablate` or `search` sets again, so it may have no effect."
         for key, given in trial_overrides.trial.items()
         if any(key in cell.factors or key in cell.space for cell in cells)
     ]
@@ -126,6 +134,7 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
 
 
 def _tracking(file: StudyFile, folder: Path, document: Section) -> str | None:
+    """MLflow's URI, from the `tracking` key or else from the environment."""
     if file.tracking is None:
         uri, folder = os.environ.get("MLFLOW_TRACKING_URI"), Path.cwd()
     else:

@@ -13,6 +13,7 @@ from trainers.recipe import total_epochs
 
 
 def assign_baselines(cells: Sequence[Cell], document: Section) -> list[Cell]:
+    """Give each cell the baseline that matches it best among those that `baseline` names."""
     assigned = []
     for cell in cells:
         variant = document["variants"][cell.variant] if cell.variant is not None else None
@@ -28,7 +29,7 @@ def assign_baselines(cells: Sequence[Cell], document: Section) -> list[Cell]:
 def lost_baselines(
     cells: Sequence[Cell], skipped: Sequence[Cell], document: Section
 ) -> Iterator[str]:
-    """Warnings for cells, with their baselines assigned, whose best match was skipped."""
+    """Warn about each cell whose best-matching baseline is one of the skipped cells."""
     if not skipped:
         return
     for cell, ideal in zip(cells, assign_baselines([*cells, *skipped], document), strict=False):
@@ -40,7 +41,7 @@ def lost_baselines(
 
 
 def differences(cell: Cell, baseline: Cell) -> dict[str, tuple[str, str]]:
-    """By key, the baseline's value and the cell's, wherever they are not the same."""
+    """For each key in which the two differ, the baseline's value and then the cell's."""
     theirs, ours = _summary(baseline), _summary(cell)
     return {
         key: (theirs.get(key, "none"), ours.get(key, "none"))
@@ -81,11 +82,12 @@ def _text(value: Any) -> str:
 
 
 def _likeness_to(cell: Cell) -> Any:
+    """A sort key for candidate baselines: shared ablated values first, then the same variant."""
     settings = cell.settings({})
 
     def likeness(candidate: Cell) -> tuple[int, bool]:
         theirs = candidate.settings({})
-        # By settings too, for a factor that this cell's variant sets itself.
+        # Where this cell's variant sets a factor itself, compare the resolved settings instead.
         shared = sum(
             cell.factors[key] == value
             if key in cell.factors

@@ -1,4 +1,4 @@
-"""A cell: a function from searched values and a seed to a recipe."""
+"""The cells of a study's grid, each of which turns searched values and a seed into a recipe."""
 
 import itertools
 import math
@@ -16,29 +16,40 @@ from trainers.data.study_data import StudyData
 from trainers.identifiers import digest
 from trainers.recipe import Recipe, stage_settings, total_epochs
 
-# Searched values by dotted key. Only keys that exist for the other values are present.
 Values = Mapping[str, Any]
+"""One point of a search space, by dotted key. It omits keys that do not exist at that point."""
 Picker = Callable[[str, Distribution], Any]
 _MAX_LISTED_POINTS = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """One variant combined with one value of each ablated key: a row of the study's comparison.
+
+    A cell may still have hyperparameters to search. `recipe` fixes those and the seed, and gives
+    everything that one training run needs.
+    """
+
     name: str
     variant: str | None
-    # The ablated values that apply here, by key.
     factors: Mapping[str, Any]
+    """The ablated values that apply to this cell, by key."""
     layer: Layer
-    # The keys that the variant sets itself, which neither `ablate` nor `search` may change.
+    """The defaults, `trial`, the variant and the ablated values, stacked in that order."""
     pinned: frozenset[str]
+    """The keys that the variant sets itself, which neither `ablate` nor `search` may change."""
     data: StudyData
-    # Where the study file lies.
     folder: Path
+    """The study file's folder, where relative paths start."""
     space: Mapping[str, Distribution] = field(default_factory=dict)
     trials: int = 0
     baseline: str | None = None
 
     def settings(self, values: Values, with_inert: bool = False) -> dict[str, Any]:
+        """All settings of a run with these searched values, validated, by dotted key.
+
+        `with_inert` keeps the keys that exist but have no effect with the chosen components.
+        """
         # Sorted, so that `head.margin` wins over a margin within a choice of `head`.
         searched = {
             dotted: given
@@ -61,13 +72,13 @@ class Cell:
 
     @cached_property
     def longest_settings(self) -> dict[str, Any]:
-        """The settings with the most epochs, which stand for a run that is still unknown."""
+        """The settings with the most epochs, used to forecast a run that is not yet proposed."""
         candidates = [self.settings(corner) for corner in self.corners()]
         return max(candidates, key=total_epochs)
 
     @cached_property
     def key(self) -> str:
-        """Identifies the cell's search under any name."""
+        """An id for the cell's search, which stays the same if the cell is renamed."""
         return digest(self.recipe({}, 0).config, {key: str(d) for key, d in self.space.items()})
 
     def draw(self, pick: Picker) -> Values:
@@ -85,8 +96,8 @@ class Cell:
     def fit(self, values: Values, otherwise: Picker | None = None) -> Values | None:
         """The values as a point of this cell's space, or None if they lie outside it.
 
-        A key that they lack takes the value that it has when it is not searched. With
-        `otherwise`, a value outside the space is replaced by what that picks.
+        A key that `values` lacks takes the value that it has when it is not searched. If
+        `otherwise` is given, it picks a replacement for each value outside the space.
         """
         picked: dict[str, Any] = {}
 
@@ -105,7 +116,7 @@ class Cell:
                 ]
             if not fitting and otherwise is not None:
                 fitting = [otherwise(key, distribution)]
-            # An empty list raises the LookupError.
+            # If nothing fits, this raises the LookupError that is caught below.
             picked[key] = fitting[0]
             return picked[key]
 
@@ -131,11 +142,15 @@ class Cell:
         return min(self.trials, len(self.all_points)) if self.all_points else self.trials
 
     def corners(self) -> Iterator[Values]:
-        """Each combination of named choices, with each number in turn at its telling values."""
+        """Yield the points to validate before training.
+
+        These are all combinations of the categorical choices. Within each, one numeric key at a
+        time runs through its `probes`, such as its bounds.
+        """
         named = [key for key in self._ordered_keys if _is_named(self.space[key])]
         numbers = {key: self.space[key].probes for key in self._ordered_keys[len(named) :]}
         for point in _product(named, [self.space[key].probes for key in named]):
-            # A searched key's unsearched value may never run, so it must not be what is checked.
+            # Set every numeric key: its unsearched value may never be trained, or even be valid.
             point |= {key: probes[0] for key, probes in numbers.items()}
             yield point
             for key, probes in numbers.items():
@@ -147,11 +162,12 @@ class Cell:
 
     @cached_property
     def _ordered_keys(self) -> list[str]:
-        # Components and named choices decide which other keys exist, so they come first.
+        """Components and categorical choices first, since they decide which other keys exist."""
         return sorted(self.space, key=lambda k: (not _is_named(self.space[k]), k not in SLOTS, k))
 
 
 def _is_named(distribution: Distribution) -> bool:
+    """Whether it is a categorical choice, as opposed to a range or a list of numbers."""
     return isinstance(distribution, Choice) and any(
         type(option) not in (int, float) for option in distribution.options
     )

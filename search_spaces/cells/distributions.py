@@ -17,6 +17,8 @@ from search_spaces.file.validate import validate
 
 @dataclass(frozen=True)
 class Choice:
+    """A list of values for one key, and the place in the file that gave it."""
+
     options: tuple[Any, ...]
     place: str
 
@@ -34,13 +36,15 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
+    """A numeric interval to search for one key, and the place in the file that gave it."""
+
     low: float
     high: float
     log: bool
     step: float | None
     place: str
-    # Decided by the setting's type, not by how the ends were written.
     integer: bool = False
+    """Whether the setting is a whole number. How the bounds were written does not matter."""
 
     def __contains__(self, value: Any) -> bool:
         if type(value) not in (int, float) or not self.low <= value <= self.high:
@@ -57,25 +61,28 @@ class Range:
 
     @property
     def probes(self) -> Sequence[Any]:
-        """Values to check before training. Both ends may be even where the next value is not."""
+        """The values to validate before training: both bounds, and an integer range's second value.
+
+        The second value catches a setting that must be even, where both bounds happen to be.
+        """
         second = [self.tidy(self.low + (self.step or 1))] if self.integer else []
         return [*self.extremes, *second]
 
     @property
     def all_values(self) -> Sequence[Any] | None:
-        """None if there are too many to list."""
+        """Every value, or None if the range is continuous or has too many to list."""
         step = self.step or (1 if self.integer else None)
         if step is None or (self.high - self.low) / step > 10_000:
             return None
         return [self.tidy(self.low + index * step) for index in range(self._steps(step) + 1)]
 
     def tidy(self, value: float) -> float:
-        """The nearest value in the range that is short enough to read and to type again."""
+        """Round to a value in the range that is short enough to read and to type again."""
         if self.step is not None:
             steps = min(round((value - self.low) / self.step), self._steps(self.step))
             value = float(f"{self.low + steps * self.step:.12g}")
         elif not self.integer:
-            # Three digits, and more where the range is narrow beside its values.
+            # Three significant digits, and more if the range is narrow relative to its values.
             narrowness = max(abs(self.low), abs(self.high)) / (self.high - self.low)
             value = float(f"{value:.{3 + max(0, int(math.log10(narrowness)))}g}")
         value = min(max(value, self.low), self.high)
@@ -117,10 +124,10 @@ class RangeKeys(FileModel):
         return self
 
 
-def read_distributions(section: Any) -> dict[str, Distribution]:
-    """By dotted key, from a block whose keys may be dotted or nested."""
+def read_distributions(section: Section) -> dict[str, Distribution]:
+    """Read `ablate` or `search.space`, whose keys may be nested, into a mapping by dotted key."""
     found: dict[str, Distribution] = {}
-    for key, distribution in _walk(section) if isinstance(section, Section) else ():
+    for key, distribution in _walk(section):
         if key in found:
             raise InputError(f"{distribution.place}: '{key}' is repeated ({found[key].place})")
         found[key] = distribution

@@ -37,29 +37,36 @@ from trainers.data.study_data import StudyData
 
 @dataclass(frozen=True)
 class _Variant:
+    """One entry of `variants`. A study without that block has a single one, with no name."""
+
     name: str | None
     layer: Layer
-    # The variant's own searched keys, and all that are searched in it.
     own_space: Mapping[str, Distribution]
+    """The keys that the variant's own `search` block lists."""
     space: Mapping[str, Distribution]
+    """Those, and the study's searched keys that the variant does not set."""
     trials: int
 
 
 class Grid:
-    """Reads the blocks that describe trials. It needs no data until it makes the cells."""
+    """Reads `trial`, `variants`, `ablate` and `search`, and expands them into cells.
+
+    The constructor needs no data, so mistakes in these blocks are reported before the slower
+    opening of the data sets.
+    """
 
     def __init__(self, document: Section, search: Search, overrides: TrialOverrides) -> None:
-        written = _layer_of(document.get("trial"))
+        written = flatten(_block(document, "trial"))
         self._trial = stack(stack(DEFAULT_LAYER, written), with_stage(overrides.trial))
-        # `--set pretrain=none` leaves the file's other `pretrain` keys unused, and that is meant.
+        # Keys must exist in some cell, unless `--set` replaced their parent, as `pretrain=none`.
         changed = {key.partition(".")[0] for key in overrides.trial}
         self._required = {
             key: given
             for key, given in self._trial.items()
             if key in overrides.trial or key.partition(".")[0] not in changed
         }
-        self._axes = _read_axes(document.get("ablate"))
-        self._space = read_distributions(_block(document, "search").get("space"))
+        self._axes = _read_axes(_block(document, "ablate"))
+        self._space = read_distributions(_block(_block(document, "search"), "space"))
         for key, axis in self._axes.items():
             if key in self._space:
                 raise InputError(
@@ -74,6 +81,7 @@ class Grid:
         ] or [_Variant(None, {}, {}, self._space, search.trials)]
 
     def cells(self, data: StudyData, folder: Path, study_name: str) -> list[Cell]:
+        """Every variant with every combination of ablated values. A key in no cell is refused."""
         cells: dict[str, Cell] = {}
         seen_anywhere = []
         for variant in self._variants:
@@ -108,7 +116,7 @@ class Grid:
             raise InputError(f"{section.places['search']}: search takes `trials` and `space`")
         block = _block(section, "search")
         own = validate(VariantSearch, block, ["search"], lambda path: block.place_of(path, place))
-        own_space = read_distributions(block.get("space"))
+        own_space = read_distributions(_block(block, "space"))
         space = {key: value for key, value in self._space.items() if key not in layer} | own_space
         trials = own.trials if "trials" in block else search.trials
         return _Variant(name, layer, own_space, space, trials)
@@ -116,7 +124,7 @@ class Grid:
     def _expand(
         self, variant: _Variant, data: StudyData, folder: Path
     ) -> Iterator[tuple[Cell, list[dict[str, Any]]]]:
-        """Each cell, with its settings at the corners of its space."""
+        """Yield each cell of one variant, with its settings at each of its `Cell.corners`."""
         pinned = frozenset(variant.layer)
         own = pinned.union(variant.own_space if variant.trials else ())
         axes = {key: axis for key, axis in self._axes.items() if key not in own}
@@ -139,7 +147,7 @@ class Grid:
             }
             applying = existing if space else cell.settings({})
             factors = {key: option for key, option in factors.items() if has_key(applying, key)}
-            # A key without effect is not searched, but to set one is no mistake.
+            # A key that has no effect is not searched, but setting it is not an error.
             seen = [cell.settings(corner, with_inert=True) for corner in cell.corners()]
             yield replace(cell, factors=factors, space=space, trials=variant.trials), seen
 
@@ -148,11 +156,7 @@ def _block(section: Section, key: str) -> Section:
     return section[key] if isinstance(section.get(key), Section) else Section()
 
 
-def _layer_of(section: Any) -> Layer:
-    return flatten(section) if isinstance(section, Section) else {}
-
-
-def _read_axes(section: Any) -> dict[str, Choice]:
+def _read_axes(section: Section) -> dict[str, Choice]:
     axes = {}
     for key, distribution in read_distributions(section).items():
         if isinstance(distribution, Range):
@@ -162,10 +166,11 @@ def _read_axes(section: Any) -> dict[str, Choice]:
 
 
 def _typed(key: str, distribution: Distribution, example: Any) -> Distribution:
+    """Mark a range as whole-numbered if `example`, a value of its setting, is an integer."""
     if isinstance(distribution, Choice) or not isinstance(example, int):
         return distribution
     if any(value % 1 for value in (distribution.low, distribution.high, distribution.step or 1)):
-        raise InputError(f"{distribution.place}: {key} is a whole number, and so must its range be")
+        raise InputError(f"{distribution.place}: {key} is a whole number, so its range must be too")
     return replace(distribution, integer=True)
 
 

@@ -12,7 +12,7 @@ from trainers.recipe import section
 
 
 def resolve_imbalance(layer: Layer, data: StudyData) -> dict[str, Any]:
-    """A setting without effect is None, which stays out of a recipe's id."""
+    """The checked `imbalance.*` settings. One without effect is None, and so changes no id."""
     given = section(layer, "imbalance")
     if not given:
         return {}
@@ -26,15 +26,14 @@ def resolve_imbalance(layer: Layer, data: StudyData) -> dict[str, Any]:
         raise InputError(f"{(given.get('mix') or given['identities']).place}: {error}") from None
     tail = None if checked.tail == 1 else checked.tail
     seed = (checked.seed or None) if mix or tail or checked.identities else None
-    settings: dict[str, Any] = {f"mix.{name}": share for name, share in mix.items()} or {
-        "mix": None
-    }
+    shares = {f"mix.{name}": share for name, share in mix.items()}
+    settings: dict[str, Any] = shares or {"mix": None}
     settings |= {"identities": checked.identities, "tail": tail, "seed": seed}
     return {f"imbalance.{key}": value for key, value in settings.items()}
 
 
 def _shares(mix: dict[str, float], groups: tuple[str, ...]) -> dict[str, float]:
-    """By the data's own names, and summing to 1, so that 3:1 and 75:25 are one recipe."""
+    """The mix under the data's own group names, scaled so that 3:1 and 75:25 are one recipe."""
     by_case = {name.casefold(): name for name in groups}
     named = {}
     for name, share in mix.items():

@@ -1,11 +1,15 @@
-"""Layers of trial settings: flattening them to dotted keys, and stacking them."""
+"""Flattens blocks of trial settings into layers, and stacks one layer on another.
+
+A layer maps dotted keys, such as `head.margin`, to values. A cell's settings come from stacking the
+defaults, `trial`, its variant, its ablated values and its searched values.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from analysis.errors import InputError, suggest
-from search_spaces.file.document import Section, is_off
+from search_spaces.file.document import Section, as_list, is_off
 from search_spaces.file.schema import ImbalanceSettings
 from search_spaces.file.trial_keys import AUTO, DEFAULTS
 from trainers import registry
@@ -18,10 +22,10 @@ _STAGE_KEYS = [
     if key not in ("backbone", "image_size", "imbalance", "pretrain", "weights")
 ]
 _IMBALANCE_KEYS = tuple(ImbalanceSettings.model_fields)
-# What a variant may hold beside trial keys.
 VARIANT_KEYS = ("search", "baseline")
-# The keys whose value names one component.
+"""The keys that a variant may have besides trial keys."""
 SLOTS = tuple(kind for kind in registry.KINDS if kind != "augment")
+"""The trial keys whose value names one component, such as `head`."""
 _ALL_SLOTS = (*SLOTS, *(STAGE + slot for slot in SLOTS))
 # A change of head keeps the scale, which depends on the data and not on the margin's form.
 _KEPT_ON_CHANGE = ("head.scale", "pretrain.head.scale")
@@ -29,6 +33,8 @@ _KEPT_ON_CHANGE = ("head.scale", "pretrain.head.scale")
 
 @dataclass(frozen=True)
 class Given:
+    """A value in a layer, with the place where the user wrote it."""
+
     value: Any
     place: str
 
@@ -45,7 +51,7 @@ DEFAULT_LAYER: Layer = {
 
 
 def canonical_key(key: str, place: str) -> str:
-    """`head.name` and `head` are one key, which may also be written `trial.head`."""
+    """Check a trial key and give its one spelling: `trial.head` and `head.name` are `head`."""
     key = key.removeprefix("trial.")
     first, _, rest = key.partition(".")
     if first not in DEFAULTS:
@@ -59,6 +65,7 @@ def canonical_key(key: str, place: str) -> str:
 
 
 def flatten(section: Section, skip: Collection[str] = ()) -> Layer:
+    """Turn a block of nested trial keys into a layer, refusing a key that is set twice."""
     layer: dict[str, Given] = {}
     for key in section:
         if key in skip:
@@ -71,13 +78,13 @@ def flatten(section: Section, skip: Collection[str] = ()) -> Layer:
 
 
 def with_stage(layer: Layer) -> Layer:
-    """To write a setting of the `pretrain` stage is to ask for the stage."""
+    """Switch the `pretrain` stage on if the layer sets any of its keys."""
     asking = next((given for key, given in layer.items() if key.startswith(STAGE)), None)
     return layer if asking is None else {"pretrain": Given(True, asking.place), **layer}
 
 
 def has_key(keys: Collection[str], key: str) -> bool:
-    """Whether the key is there, itself or, as `meta.weights` is, through its entries."""
+    """Whether the key is among `keys`, itself or as a prefix, as in `meta.weights.blur`."""
     return key in keys or any(other.startswith(f"{key}.") for other in keys)
 
 
@@ -88,8 +95,7 @@ def entries(key: str, value: Any, place: str) -> Iterator[tuple[str, Given]]:
         inner = entries(key.removeprefix(STAGE), value, place)
         yield from ((STAGE + dotted, given) for dotted, given in inner)
     elif key == "augment" and not (isinstance(value, Section) and "name" not in value):
-        items = [] if is_off(value) else value if isinstance(value, list) else [value]
-        yield from _augmentations(items, place)
+        yield from _augmentations(as_list(value), place)
     elif key.partition(".")[0] == "imbalance":
         yield from _imbalance(key, value, place)
     elif isinstance(value, Section):
@@ -112,13 +118,13 @@ def entries(key: str, value: Any, place: str) -> Iterator[tuple[str, Given]]:
 
 
 def stack(below: Layer, above: Layer, keep: Collection[str] = ()) -> Layer:
-    """`above` over `below`. Replacing a component drops its settings, except those in `keep`."""
+    """Lay `above` over `below`. Replacing a component drops its settings, but for `keep`."""
     replaced = tuple(
         f"{slot}."
         for slot in _ALL_SLOTS
         if slot in above
         and slot in below
-        # Settings given while no component was named belong to whichever comes.
+        # Settings that were given before any component was named pass to the first one named.
         and below[slot].value not in (None, AUTO, above[slot].value)
     )
     kept = {
@@ -144,7 +150,7 @@ def _component_name(kind: str, value: Any, place: str) -> str | None:
 
 
 def _imbalance(key: str, value: Any, place: str) -> Iterator[tuple[str, Given]]:
-    """A mix stays one value, since a share means nothing without the others."""
+    """The entries of `imbalance`. A mix stays one value, since its shares only count together."""
     setting = key.partition(".")[2]
     if setting in _IMBALANCE_KEYS:
         yield key, Given(None if is_off(value) else value, place)

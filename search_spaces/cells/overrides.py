@@ -18,7 +18,11 @@ _RANGE_KEYS = ("low", "high", "log", "step")
 
 @dataclass
 class TrialOverrides:
-    """Trial keys are layers of their own, so that `--set head=cosface` resets the margin."""
+    """The `--set` assignments to trial keys, for `trial` and for each variant.
+
+    They are stacked as layers, not written into the document, so that `--set head=cosface` drops
+    the margin that the file gave another head.
+    """
 
     trial: Layer = field(default_factory=dict)
     variants: dict[str, Layer] = field(default_factory=dict)
@@ -84,7 +88,10 @@ def _holds(value: Any, path: Sequence[str]) -> bool:
 
 
 def _path(key: str, value: Any) -> list[str]:
-    """Within `ablate`, `baseline` and `search.space`, a dotted trial key is a single key."""
+    """Split a `--set` key at its dots, but not within a trial key that a block holds whole.
+
+    Those blocks are `ablate`, `baseline` and `search.space`.
+    """
     for block in ("ablate.", "baseline.", "search.space."):
         if key.startswith(block):
             dotted = key.removeprefix(block)

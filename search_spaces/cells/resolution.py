@@ -1,4 +1,4 @@
-"""Resolves a stack of layers to a recipe's settings: checked, complete, and no more than apply."""
+"""Resolves a stack of layers to a recipe's settings, with defaults filled in and values checked."""
 
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -26,7 +26,11 @@ class _Sizes(ComponentSettings):
 
 
 def resolve(layer: Layer, data: StudyData, folder: Path, with_inert: bool) -> dict[str, Any]:
-    """Keys that no chosen component has are left out, and so are those that have no effect."""
+    """The settings of a run and of its `pretrain` stage, by dotted key.
+
+    Keys that no chosen component has are left out. So are keys that have no effect with the chosen
+    components, unless `with_inert` is set.
+    """
     settings = _resolve_trial(layer, data, "", with_inert)
     settings |= resolve_imbalance(layer, data)
     weights = layer["weights"]
@@ -102,6 +106,7 @@ def explain_absence(key: str, settings_seen: list[dict[str, Any]]) -> str:
 
 
 def _resolve_fields(model: type[BaseModel], prefix: str, layer: Layer) -> dict[str, Any]:
+    """Validate the layer's keys under `prefix`, and drop those that `OnlyWith` rules out."""
     values: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         if get_origin(field.annotation) is dict and (mapping := section(layer, prefix + name)):

@@ -16,6 +16,7 @@ from trainers.data.study_data import EvaluationSet, StudyData
 
 
 def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyData:
+    """Open every set in the block, and split the validation and meta shares from training."""
     opener = Opener(section, folder, fmr)
     whole = opener.open_for_training("train")
     validation, long_form = block.validation, None
@@ -50,7 +51,7 @@ def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyD
     for name, source in block.test.items():
         if source is not None and is_off(source):
             continue
-        # The short names are prefixes of MLflow's metric keys.
+        # Test sets' names prefix MLflow's metric keys, where `val` and `train` are taken.
         if name.strip().lower() in (VALIDATION, "val", "train", "meta", "cohort", ""):
             place = section["test"].places[name]
             raise InputError(f"{place}: a test set cannot be called '{name}'")
@@ -68,6 +69,7 @@ def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyD
 
 
 def is_source(value: Any) -> bool:
+    """Whether the value names a data set, as opposed to a share or `none`."""
     return not is_off(value) and not _is_quoted_share(value) and isinstance(value, str | dict)
 
 

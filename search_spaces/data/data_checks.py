@@ -23,7 +23,7 @@ def named_sets(data: StudyData) -> dict[str, ImageSet]:
 
 
 def is_split_off(images: ImageSet, data: StudyData) -> bool:
-    """Such a part carries the warnings and counts of the whole training set."""
+    """Whether the set was split from training, whose warnings and counts it then repeats."""
     return images is not data.train and images.has_source_of(data.train)
 
 
@@ -44,7 +44,7 @@ def check_data(data: StudyData, refuse_shared: bool) -> list[str]:
         told = data.train.warnings if is_split_off(images, data) else ()
         warnings += [f"{name}: {text}" for text in images.warnings if text not in told]
     for name, evaluation in data.evaluation.items():
-        # RFW itself has such names, and they leak nothing into training.
+        # Only a warning: RFW itself has such names, and they leak nothing into training.
         if twice := repeated(evaluation.images.labels.identity_names):
             warnings.append(f"{name} lists identities under two groups: {name_some(twice)}.")
         warnings += _thin_pairs(name, evaluation)
@@ -55,21 +55,21 @@ def check_data(data: StudyData, refuse_shared: bool) -> list[str]:
         # With no name in common, validation is another data set with groups of its own.
         if 0 < len(absent) < len(groups):
             warnings.append(
-                f"validation has no identities of {name_some(absent)}, so it misses their errors."
+                f"validation has no identities of {name_some(absent)}, so it cannot measure them."
             )
     return warnings
 
 
 def _overlaps(data: StudyData) -> tuple[list[str], list[str]]:
-    """Who is in two sets that must not share anyone, and where that cannot be told."""
+    """Messages about people in two sets that must be disjoint, and about what was not checked."""
     sets = named_sets(data)
     shared, doubts = [], []
-    # With the parts split from it, so that the split's seed cannot decide what is refused.
+    # Include the parts split from training, so that `split_seed` cannot decide what is refused.
     parts = [images for images in sets.values() if images.has_source_of(data.train)]
     if twice := repeated(name for part in parts for name in part.labels.identity_names):
         shared.append(f"train lists identities under two groups: {name_some(twice)}.")
     tests = [name for name in data.evaluation if name != VALIDATION]
-    # A cohort may be people whom the model was trained on.
+    # What each set must be disjoint from, besides the test sets. A cohort may overlap training.
     apart = {
         "train": ["meta", VALIDATION],
         "meta": [VALIDATION],
@@ -100,6 +100,7 @@ def _overlaps(data: StudyData) -> tuple[list[str], list[str]]:
 
 
 def _thin_pairs(name: str, evaluation: EvaluationSet) -> Iterator[str]:
+    """Warn where a set has too few groups or pairs, and refuse one that cannot be scored."""
     labels = evaluation.images.labels
     mated, impostor = evaluation.protocol.pair_counts(labels)
     if not mated.sum() or not impostor.sum():

@@ -15,7 +15,10 @@ from trainers.data.study_data import EvaluationSet, StudyData
 def measurable_objectives(
     file: StudyFile, data: StudyData, document: Section
 ) -> tuple[list[str], str]:
-    """The objectives and `select`, which the set that chooses the front must be able to measure."""
+    """Resolve `objectives` and `select`, and check that they can be measured.
+
+    They are measured on the set that chooses the front: validation, or else the first test set.
+    """
     objectives = file.objectives
     if not data.evaluation:
         raise InputError(
@@ -36,6 +39,7 @@ def measurable_objectives(
 
 
 def _lacking(metric: str, scored: EvaluationSet) -> str | None:
+    """What the set would need in order to measure this, or None if it can."""
     labels, protocol = scored.images.labels, scored.protocol
     if METRICS[metric].needs_groups and len(labels.group_names) < 2:
         return "groups"
@@ -51,10 +55,11 @@ def _lacking(metric: str, scored: EvaluationSet) -> str | None:
 def check_search(
     file: StudyFile, data: StudyData, metrics: Sequence[str], document: Section, path: str
 ) -> None:
+    """Refuse a search that has no validation set to learn from, or that reuses a final seed."""
     if VALIDATION not in data.evaluation:
         raise InputError(
             f"{document['data'].places[VALIDATION]}: a search needs validation identities, "
-            "because test sets must steer nothing"
+            "because tuning on a test set would bias its results"
         )
     if file.search.seed in file.seeds:
         raise InputError(

@@ -26,7 +26,11 @@ SYNTHETIC = "synthetic"
 
 
 class Opener:
-    """A `path` here is a set's keys within the block, such as ["test", "lfw"]."""
+    """Validates the keys of one data set at a time, opens it, and adds the line to any error.
+
+    In its methods, `path` is not a file's path but the keys that lead to a set within the `data`
+    block, such as ["test", "lfw"].
+    """
 
     def __init__(self, section: Section, folder: Path, fmr: float) -> None:
         self._section, self._folder, self._fmr = section, folder, fmr
@@ -46,7 +50,7 @@ class Opener:
         root = local_path(source.path, self._folder, place)
         with self._located(path):
             data_format = find_format(root, source.format)
-        # Both at once, so that a misspelt key is matched against all that there are.
+        # Validate the common and the format's keys together, so that either can be suggested.
         both = create_model(data_format.name, __base__=(model, data_format.settings))
         checked = self.validate(both, keys, path)
 
@@ -69,6 +73,7 @@ class Opener:
         return EvaluationSet(images, protocol, getattr(source, "fmr", None) or self._fmr)
 
     def open_for_training(self, key: str) -> ImageSet:
+        """Open `train` or `meta`, in which each identity must belong to a single group."""
         images = self.open([key]).images
         labels = images.labels
         if labels.image_groups is not None:
@@ -83,7 +88,7 @@ class Opener:
         return images
 
     def arranged(self, images: ImageSet, keys: Grouped, path: Sequence[str]) -> EvaluationSet:
-        """Images that are open already, scored on all the pairs that the keys allow."""
+        """Apply a set's grouping and occlusion keys to open images, to be scored on all pairs."""
         with self._located(path):
             images, protocol = arrange(images, AllPairs(), _arrangement(keys))
         return EvaluationSet(images, protocol, getattr(keys, "fmr", None) or self._fmr)

@@ -16,7 +16,11 @@ from trainers.data.study_data import StudyData
 def with_postprocess(
     data: StudyData, entries: Sequence[Any], place: str
 ) -> tuple[StudyData, list[str]]:
-    """Also returns warnings. Raw scores are always reported, so `none` adds nothing."""
+    """Attach each method to the sets that it can process, and warn about the other sets.
+
+    A method that cannot process the set that chooses the front is refused. Raw scores are always
+    reported, so an entry `none` adds nothing.
+    """
     wanted = (entry for entry in entries if not is_off(entry) and not _is_named_off(entry))
     methods = [_read(entry, place) for entry in wanted]
     served: dict[str, dict[str, PostProcessor]] = {name: {} for name in data.evaluation}

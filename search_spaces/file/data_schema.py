@@ -1,62 +1,120 @@
-"""The keys of a study file's `data` block."""
+"""The keys of a study file's `data` block.
+
+A field's docstring is its row in the manual. After changing one, run `make docs`.
+"""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from search_spaces.file.document import is_off
+from search_spaces.file.document import as_list
 from search_spaces.file.file_model import DISTINCT, OFF_IS_NONE, ON_IS_EMPTY, FileModel, Keys, Rate
 from trainers.data.reading.occluded import OcclusionSettings
 from trainers.data.reading.reader import ProtocolName
 
-
-def _as_list(value: Any) -> Any:
-    return [] if is_off(value) else value if isinstance(value, list) else [value]
-
-
-Columns = Annotated[list[str], BeforeValidator(_as_list), DISTINCT]
+Columns = Annotated[list[str], BeforeValidator(as_list), DISTINCT]
 File = Annotated[Annotated[str, Field(min_length=1)] | None, OFF_IS_NONE]
 
 
 class Grouped(FileModel):
-    # Unless it is given, a set keeps its own groups.
+    """The keys that every data set has, whether it is on disk, synthetic or split off."""
+
     group_by: Columns = Field(default_factory=list)
+    """The column that gives the [groups](data.md#groups), a list of columns to cross, or `none` for
+    a single group.
+
+    Default: the set's own groups
+    """
     unlabelled: Literal["refuse", "skip"] = "refuse"
+    """`skip` leaves out images that have no group, instead of refusing the set."""
 
 
 class Scored(Grouped):
+    """The further keys of a set on which models are scored: validation or a test set."""
+
     pairs_within: Columns = Field(default_factory=list)
+    """Compare only images that agree in these columns, besides being in the same group."""
     occlude: Annotated[OcclusionSettings | None, OFF_IS_NONE, ON_IS_EMPTY] = None
+    """`true`, or `{sizes, seed}`, puts a [black square](test-sets.md#occluded-variants) on every
+    image.
+    """
     fmr: Rate | None = None
+    """The false match rate at which this set is measured.
+
+    Default: the study's `fmr`
+    """
 
 
 class Source(Grouped):
-    """A data set on disk. Its format may have further keys."""
+    """The long form of a data set on disk. Its format may add keys of its own."""
 
     path: str = Field(min_length=1)
+    """The folder or file that holds the set."""
     format: str | None = None
-    # A table of further labels for its images.
+    """The name of a format for [training sets](data.md#formats) or
+    [benchmarks](test-sets.md#formats).
+
+    Default: detected
+    """
     labels: File = None
+    """A [table](data.md#label-tables) that adds columns, such as attributes or landmarks."""
     exclude: File = None
+    """A text file of [identities and images to leave out](data.md#leaving-people-out)."""
     bad_images: Literal["refuse", "skip"] = "refuse"
-    # It is decided by the images' size unless it is given.
+    """`skip` leaves out images that are missing, broken or cannot be aligned, instead of refusing
+    the set.
+    """
     align: bool = True
+    """Whether to [align](data.md#alignment) the images by their landmarks.
+
+    Default: decided by the images' size
+    """
 
 
 class ScoredSource(Scored, Source):
+    """The long form of a validation or test set on disk."""
+
     protocol: ProtocolName | None = None
+    """`pairs` scores the set's published pair list, and `all_pairs` every pair within a group. It
+    applies to sets on disk.
+
+    Default: `pairs` for a test set that has a list, or else `all_pairs`
+    """
 
 
 class ValidationShare(Scored):
+    """The long form of a validation set that is split from the training set."""
+
     share: Rate
+    """The share of each group's identities that is held out of training."""
 
 
 class Data(FileModel):
-    # Each of the first five is checked by the code that opens it.
+    """The `data` block. The data sets in it are validated later, by `data.opener.Opener`."""
+
     train: Any
+    """The training set: a path, a [long form](data.md#the-keys-of-a-data-set), or `synthetic`."""
     validation: Any = 0.1
+    """The set that steers the search and chooses the front: a share of each group's training
+    identities, a data set, or `none`. Without it there can be no search.
+    """
     meta: Any = None
+    """The held-out set from which MvCoM learns its margins: a share or a data set. A share is taken
+    out of training in every cell, with or without MvCoM.
+    """
     cohort: Any = None
+    """The data set on which [post-processors](postprocessing.md) are fitted. It may share people
+    with `train`, but not with validation or a test set.
+
+    Default: the validation set
+    """
     test: Keys = Field(default_factory=dict)
+    """The [test sets](test-sets.md), each under a name of your choice."""
     split_seed: NonNegativeInt = 0
+    """Picks the identities of the validation and meta shares. The split depends on this seed and on
+    the identities' names, never on the cells.
+    """
     shared_identities: Literal["refuse", "warn"] = "refuse"
+    """`warn` goes on when two sets that must be disjoint share a name, for when those are different
+    people.
+    """

@@ -1,4 +1,4 @@
-"""Reads YAML as people mean it, and remembers the line of every key."""
+"""Reads a study file's YAML, and remembers the line of every key for error messages."""
 
 import re
 from collections.abc import Sequence
@@ -12,14 +12,18 @@ from analysis.errors import InputError
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,99}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
-# Far above any study. A few aliases can otherwise stand for billions of values.
+# Far more than any study needs. Without a limit, a few aliases can expand to billions of values.
 _MAX_VALUES = 100_000
-# Their values are names even when they look like numbers: 1.10 is not 1.1, nor 007 seven.
+# The values of these keys stay text even if they look like numbers, as 1.10 and 007 do.
 _TEXT_KEYS = ("name", "output", "baseline", "path", "train", "model")
 
 
 class Section(dict[str, Any]):
-    """A mapping that knows where each of its keys was written."""
+    """A YAML mapping that also knows where each of its keys was written.
+
+    Throughout this package, a `place` is the text that starts an error message, such as
+    "study.yaml, line 12" or "--set epochs".
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,7 +33,7 @@ class Section(dict[str, Any]):
         self[key], self.places[key] = value, place
 
     def place_of(self, path: Sequence[object], default: str) -> str:
-        """Where the deepest key of the path that exists was written."""
+        """The place of the deepest key that exists along a path of nested keys."""
         if not path or path[0] not in self:
             return default
         key = str(path[0])
@@ -38,7 +42,13 @@ class Section(dict[str, Any]):
 
 
 def is_off(value: object) -> bool:
+    """Whether a value switches its key off: `none`, `null`, `off` or `false`."""
     return value is None or value is False or str(value).lower() in ("none", "off")
+
+
+def as_list(value: Any) -> list[Any]:
+    """The items of a key that takes a list, a single item, or `none`."""
+    return [] if is_off(value) else value if isinstance(value, list) else [value]
 
 
 def read_document(path: Path) -> Section:
@@ -53,7 +63,7 @@ def read_document(path: Path) -> Section:
 
 
 def read_value(key: str, text: str, place: str) -> Any:
-    """A dotted key's value, given on the command line."""
+    """Parse the value of a `--set` assignment as YAML."""
     value = _Reader(place, with_lines=False).read(text)
     return text.strip() if _is_misread(key.rpartition(".")[2], value) else value
 
@@ -63,6 +73,8 @@ def _is_misread(key: str, value: Any) -> bool:
 
 
 class _Reader:
+    """Converts PyYAML's node tree to plain values and `Section`s, refusing repeated keys."""
+
     def __init__(self, source: str, with_lines: bool) -> None:
         self._source, self._with_lines = source, with_lines
         self._values = 0
@@ -73,7 +85,7 @@ class _Reader:
             return None if root is None else self._convert(root)
         except yaml.MarkedYAMLError as error:
             problem, mark = str(error.problem), error.problem_mark
-            # Text pasted from a web page has them, and the error shows up lines later.
+            # Text pasted from the web may hold no-break spaces, which PyYAML reports lines later.
             pasted = text.decode(errors="replace") if isinstance(text, bytes) else text
             if self._with_lines and (found := re.search(r"(?m)^[^#\n]*?\xa0", pasted)):
                 line = pasted.count("\n", 0, found.end()) + 1
@@ -130,7 +142,7 @@ class _Reader:
 
 
 def _plain_scalar(text: str) -> Any:
-    """YAML 1.2's types. PyYAML's own are 1.1's, where 1e-4 is text and NO is false."""
+    """Type a scalar as YAML 1.2 does. PyYAML follows 1.1, where 1e-4 is text and NO is false."""
     if text.lower() in ("", "~", "null"):
         return None
     if text.lower() in ("true", "false"):

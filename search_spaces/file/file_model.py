@@ -34,6 +34,8 @@ Keys = Annotated[dict[str, Any], OFF_IS_EMPTY]
 
 
 class FileModel(BaseModel):
+    """The base of each block of a study file: frozen, and refusing unknown keys."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
@@ -41,7 +43,7 @@ class FileModel(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_true(cls, value: Any, info: ValidationInfo) -> Any:
-        # pydantic would read it as 1.
+        """Refuse `true` where a value is needed, which pydantic would read as the number 1."""
         field = cls.model_fields[str(info.field_name)]
         takes_true = field.annotation in (bool, bool | None) or ON_IS_EMPTY in field.metadata
         if value is True and not takes_true:

@@ -22,13 +22,13 @@ def expand(text: str, place: str) -> str:
 
 
 def local_path(text: str, folder: Path, place: str) -> Path:
-    """A relative path starts at `folder`, so that it means the same wherever a sweep starts."""
+    """Make a path absolute, after expanding `~` and `${VAR}`. A relative one starts at `folder`."""
     if "\0" in text:
         raise InputError(f"{place}: {text!r} is not a path")
     return Path(os.path.normpath(folder / os.path.expanduser(expand(text, place))))  # noqa: PTH111
 
 
 def location(text: str, folder: Path, place: str) -> str:
-    """A URI as it is, or an absolute path."""
+    """Like `local_path`, but leave a URI as it is."""
     expanded = expand(text, place)
     return expanded if "://" in expanded else str(local_path(text, folder, place))

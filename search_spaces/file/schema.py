@@ -210,7 +210,7 @@ class StudyFile(FileModel):
         "fpd",
     ]
     """The [measures](metrics.md) that the search optimises and the Pareto front trades off. Any
-    with a better direction will do. For data without groups the default is TMR alone.
+    with a better direction will do. For data without groups the default is `[tmr]`.
     """
     fmr: Rate = 1e-3
     """The false match rate at which models are measured, with one threshold for all groups."""
@@ -236,6 +236,6 @@ class StudyFile(FileModel):
     max_hours: Annotated[PositiveFloat | None, OFF_IS_NONE] = None
     """A [cap on the wall-clock time](search.md#a-cap-in-hours), which shortens the searches."""
     disk_limit: Annotated[ByteSize | None, BeforeValidator(_with_unit), OFF_IS_NONE] = None
-    """A [limit on the disk space](resuming.md#disk) that the output takes, such as `200GB`."""
+    """A [limit on the disk space](resuming.md#disk) that the trials take, such as `200GB`."""
     resources: Annotated[Resources, OFF_IS_EMPTY] = Resources()
     """The workers, GPUs and cores of each run. See [Clusters](clusters.md#resources)."""

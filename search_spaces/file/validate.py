@@ -18,7 +18,11 @@ def validate(
     prefix: Sequence[str],
     place_of: Callable[[Sequence[Any]], str],
 ) -> Model:
-    """`prefix` is the path of `values` in the file, and `place_of` locates a path within them."""
+    """Build the model from `values`, or raise an InputError that names the line at fault.
+
+    `prefix` holds the keys that lead to `values` in the file. `place_of` maps a path of keys within
+    `values` to the place where it was written.
+    """
     try:
         return model.model_validate(dict(values))
     except ValidationError as error:
@@ -41,7 +45,7 @@ def validate(
 
 
 def _advice(key: str, valid: list[str]) -> str:
-    """The nearest valid name, which for a key of a trial is one level down."""
+    """Suggest the nearest valid key, or say where a misplaced trial key belongs."""
     homes = [home for home in ("trial", "space") if home in valid]
     if homes and key.partition(".")[0] in DEFAULTS:
         return f"It belongs under `{homes[0]}`."

@@ -31,7 +31,7 @@ def render_preset(name: str, small: bool, file_name: str) -> str:
         keep_trailing_newline=True,
     )
     return templates.get_template(f"{name}.yaml.j2").render(
-        name=name + "-small" * small,
+        name=f"{name}-small" if small else name,
         title=PRESETS[name],
         file=file_name,
         small=small,
