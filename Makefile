@@ -33,4 +33,5 @@ lint: install
 	$(BIN)/lint-imports
 
 docs: install
-	$(BIN)/python -m orchestrator.commands.methods > docs/components.md
+	$(BIN)/python docs/write_components.py
+	$(BIN)/python docs/write_keys.py

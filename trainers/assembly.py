@@ -1,6 +1,6 @@
 """Builds a recipe's components, and says beforehand whether they fit together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +8,9 @@ import torch
 
 from analysis.errors import InputError, name_some
 from trainers import registry, revisions
+from trainers.adapters.base import Adapter, wrapped
 from trainers.backbones.base import Embedder, in_channels_last
-from trainers.component import ComponentSettings, Context
+from trainers.component import ComponentSettings, Context, Problem
 from trainers.data.image_set import ImageSet
 from trainers.data.imbalance import training_data
 from trainers.data.split import hold_out
@@ -18,10 +19,13 @@ from trainers.data.variations import GROUP, MAX_CLASSES, POSE
 from trainers.recipe import Recipe, section, stage_settings
 from trainers.saved.weights import mismatch, summarise_weights
 
-# What a component may need, and how a user supplies it.
+# What a component may list in `needs`, worded to follow "X needs", with how to supply it.
 _REMEDIES = {
     "mated_pairs": "batches with mated pairs. Set `sampler: mated` or `auto`",
     "groups": "training data with at least two groups, from its folders or `group_by`",
+    "meta_set": (
+        "identities that training never sees. Set `data.meta` to a share such as 0.05, or to a path"
+    ),
     "scale": "a head with a `scale`",
     "margin": "a head whose logits are cosines, to subtract a margin from",
     "cosines": "a head that compares embeddings with class centres by their cosine",
@@ -40,7 +44,7 @@ def named_components(settings: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
 
 
 def revisions_of(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Of the code that trains these settings: each component by its prefix, and other steps."""
+    """The revisions of the code that trains these settings: its components and the loop."""
     steps = revisions.raised(loop=revisions.LOOP)
     if settings["pretrain"] or settings["weights"]:
         steps |= revisions.raised(embedding=revisions.EMBEDDING)
@@ -55,6 +59,7 @@ def variation_classes(augment: Sequence[str], data: StudyData) -> dict[str, tupl
 
 
 def make_recipe(settings: Mapping[str, Any], seed: int, data: StudyData) -> Recipe:
+    """Freeze a trial's settings and seed with fingerprints of the data and code it uses."""
     seen = training_data(data, settings)
     inputs = {"train": seen.train.fingerprint}
     parts = Assembly(settings, data) if settings["meta"] or settings["adapter"] else None
@@ -72,12 +77,19 @@ def make_recipe(settings: Mapping[str, Any], seed: int, data: StudyData) -> Reci
 
 
 class Assembly:
+    """The components that a trial's settings name, with the data that they will train on.
+
+    It checks that they fit together before anything runs (`problems`), and builds them for the
+    training loop (`build`). A component is addressed by the dotted prefix of its settings, such as
+    `head` or `augment.blur`.
+    """
+
     def __init__(self, settings: Mapping[str, Any], data: StudyData, workers: int = 1) -> None:
         self.settings, self._whole = settings, data
         self._classes = {
             prefix: registry.find(*name) for prefix, name in named_components(settings).items()
         }
-        # With the trial's `imbalance`, and a meta-learner's images, cut from the training set.
+        # Apply the trial's `imbalance`, then set aside the images that a meta-learner holds out.
         self.data = training_data(data, settings)
         meta = self._classes.get("meta")
         self._held_out = meta.images_held_out(self._settings_of("meta")) if meta else 0
@@ -99,7 +111,7 @@ class Assembly:
         )
 
     def variations(self, prefix: str) -> Sequence[str]:
-        """Those that the component with this prefix wants labelled."""
+        """The variations that the component with this prefix needs labels for."""
         if prefix not in self._classes:
             return ()
         return self._classes[prefix].variations(self._settings_of(prefix))
@@ -112,11 +124,12 @@ class Assembly:
 
     @property
     def meta_set(self) -> ImageSet | None:
+        """The images that the meta-learner draws its meta batches from, if it needs any."""
         return self.data.meta if self._held_out or self.variations("meta") else None
 
     @property
     def is_replayable(self) -> bool:
-        """Whether every step runs the same operations. Of a plug-in that cannot be known."""
+        """Whether every step runs the same kernels, as a CUDA graph needs. A plug-in may not."""
         if "meta" in self._classes or registry.routes_by_group(self.settings["adapter"]):
             return False
         return not any(registry.is_plug_in(n) for _, n in named_components(self.settings).values())
@@ -134,94 +147,104 @@ class Assembly:
         return self._classes[prefix](self._settings_of(prefix), self.context)
 
     def embedder_on(self, device: torch.device) -> Embedder:
-        """The backbone, within its adapter if it has one."""
-        embedder = self.build("backbone")
-        if (adapter := self.build("adapter")) is not None:
-            adapter.wrap(embedder)
-            adapter.auxiliary = adapter.build_auxiliary()
-            embedder = adapter
+        """The backbone, wrapped in its adapter if it has one, with the training-only layers."""
+        embedder = wrapped(self.build("backbone"), self.build("adapter"))
+        if isinstance(embedder, Adapter):
+            embedder.auxiliary = embedder.build_auxiliary()
         return in_channels_last(embedder, device)
 
-    def conflicts(self) -> Iterator[str]:
-        """Every reason why these components make no sense together, on any data."""
+    def conflicts(self) -> Iterator[Problem]:
+        """Every reason why these components cannot be combined, whatever the data."""
         providers = {
             need: prefix for prefix, each in self._classes.items() for need in each.provides
         }
         for prefix, component in self._classes.items():
             for need in sorted(component.needs - providers.keys() - {"groups"}):
-                yield f"{self._describe(prefix)} needs {_REMEDIES.get(need, need)}"
+                yield self._lacks(prefix, _REMEDIES.get(need, need))
             for provided, reason in component.excludes.items():
                 if (other := providers.get(provided, prefix)) != prefix:
                     both = f"{self._describe(prefix)} does not go with {self._describe(other)}"
-                    yield f"{both}: {reason}"
-            yield from component.conflicts(self._settings_of(prefix), self.context)
-        if earlier := stage_settings(self.settings):
-            stage = Assembly(earlier, self._whole, self.context.workers)
-            yield from (f"in pretrain, {conflict}" for conflict in stage.conflicts())
-            if earlier["adapter"] and _adapter_layers(earlier) != _adapter_layers(self.settings):
-                yield "pretrain.adapter must be none, or the trial's own with the same sizes"
+                    yield Problem(f"{both}: {reason}", prefix, other)
+            yield from self._ask(prefix, component.conflicts)
+        yield from self._in_pretrain(Assembly.conflicts)
+        earlier = stage_settings(self.settings)
+        if earlier and earlier["adapter"] and _adapter_of(earlier) != _adapter_of(self.settings):
+            text = "pretrain.adapter must be none, or the trial's own with the same sizes"
+            yield Problem(text, "pretrain.adapter")
 
-    def problems(self) -> Iterator[str]:
-        """Every reason why the recipe cannot be trained."""
+    def problems(self) -> Iterator[Problem]:
+        """Every reason why the recipe cannot be trained on this data, conflicts included."""
         yield from self._batch_problems()
         yield from self.conflicts()
         for prefix, component in self._classes.items():
             if "groups" in component.needs and len(self.context.group_names) < 2:
-                yield f"{self._describe(prefix)} needs {_REMEDIES['groups']}"
-            yield from component.problems(self._settings_of(prefix), self.context)
+                yield self._lacks(prefix, _REMEDIES["groups"])
+            yield from self._ask(prefix, component.problems)
         yield from self._variation_problems()
         yield from self._weights_problems()
-        if earlier := stage_settings(self.settings):
-            stage = Assembly(earlier, self._whole, self.context.workers)
-            yield from (f"in pretrain, {problem}" for problem in stage.problems())
+        yield from self._in_pretrain(Assembly.problems)
 
-    def _batch_problems(self) -> Iterator[str]:
+    def _ask(self, prefix: str, check: Callable[..., Iterable[Problem | str]]) -> Iterator[Problem]:
+        """Run a component's own check. The key that names the component is the last to blame."""
+        for found in check(self._settings_of(prefix), self.context):
+            problem = found if isinstance(found, Problem) else Problem(found)
+            yield Problem(problem.text, *problem.keys, prefix)
+
+    def _in_pretrain(self, check: Callable[["Assembly"], Iterator[Problem]]) -> Iterator[Problem]:
+        if earlier := stage_settings(self.settings):
+            for problem in check(Assembly(earlier, self._whole, self.context.workers)):
+                yield Problem(f"in pretrain, {problem.text}", "pretrain")
+
+    def _lacks(self, prefix: str, what: str) -> Problem:
+        return Problem(f"{self._describe(prefix)} needs {what}", prefix)
+
+    def _batch_problems(self) -> Iterator[Problem]:
         batch_size, workers = self.context.batch_size, self.context.workers
         if batch_size > (images := len(self.data.train)):
-            yield f"batch_size {batch_size} is more than the {images:,} training images"
+            text = f"batch_size {batch_size} is more than the {images:,} training images"
+            yield Problem(text, "batch_size")
         # BatchNorm needs two samples in each shard.
         if batch_size % workers or batch_size < 2 * workers:
-            yield (
+            yield Problem(
                 f"batch_size {batch_size} cannot be shared by {workers} worker(s): "
-                "each needs the same number of images, and at least 2"
+                "each needs the same number of images, and at least 2",
+                "batch_size",
             )
 
-    def _variation_problems(self) -> Iterator[str]:
+    def _variation_problems(self) -> Iterator[Problem]:
         if self.meta_set is not None and not len(self.meta_set):
-            yield f"{self._describe('meta')} needs training identities with at least three images"
+            yield self._lacks("meta", "training identities with at least three images")
         wanted = [(prefix, name) for prefix in self._classes for name in self.variations(prefix)]
         for prefix, name in wanted:
+            key = f"{prefix}.variations"
             if name not in self.context.variations:
                 labelled = name_some(sorted(self.data.variations)) or "nothing"
-                yield (
-                    f"{prefix}.variations: '{name}' has no labels. {_how_to_label(name)}. "
-                    f"The data label {labelled}"
-                )
+                advice = f"{_how_to_label(name)}. The data has labels for {labelled}"
+                yield Problem(f"{key}: '{name}' has no labels. {advice}", key, prefix)
             elif prefix != "meta":
                 continue
             elif self.data.meta is None:
-                yield (
-                    f"{self._describe('meta')} needs identities that training never sees. "
-                    "Set `data.meta` to a share such as 0.05, or to a path"
-                )
+                yield self._lacks("meta", _REMEDIES["meta_set"])
             elif name not in self.settings["augment"] and not self.data.meta_labels(name):
-                yield f"meta.variations: no image of data.meta has one of the classes of '{name}'"
+                text = f"{key}: no image of data.meta has one of the classes of '{name}'"
+                yield Problem(text, key, prefix)
 
-    def _weights_problems(self) -> Iterator[str]:
+    def _weights_problems(self) -> Iterator[Problem]:
         if not (path := self.settings["weights"]):
             return
         if self.settings["pretrain"]:
-            yield "weights and pretrain both give the starting weights. Set one of them to none"
+            text = "weights and pretrain both give the starting weights. Set one of them to none"
+            yield Problem(text, "weights")
         try:
             shapes = summarise_weights(Path(path))[1]
         except InputError as error:
-            yield f"weights: {error}"
+            yield Problem(f"weights: {error}", "weights")
             return
         with registry.device_for_shapes(self.settings["backbone"]):
             expected = self.build("backbone").state_dict()
         if reason := mismatch(shapes, expected):
             backbone = f"{self.settings['backbone']} at {self.context.image_size} pixels"
-            yield f"weights: {path} does not fit {backbone}: {reason}"
+            yield Problem(f"weights: {path} does not fit {backbone}: {reason}", "weights")
 
     def _settings_of(self, prefix: str) -> ComponentSettings:
         values: dict[str, Any] = {}
@@ -234,8 +257,8 @@ class Assembly:
         return f"`{prefix}: {self.settings[prefix]}`" if prefix in self.settings else f"`{prefix}`"
 
 
-def _adapter_layers(settings: Mapping[str, Any]) -> tuple[str | None, dict[str, int]]:
-    """Its name, and the settings that can decide the shape of a weight."""
+def _adapter_of(settings: Mapping[str, Any]) -> tuple[str | None, dict[str, int]]:
+    """The adapter's name and integer settings, which between them decide its weights' shapes."""
     own = section(settings, "adapter")
     return settings["adapter"], {key: value for key, value in own.items() if type(value) is int}
 
@@ -247,6 +270,5 @@ def _how_to_label(variation: str) -> str:
         return f"It needs {_REMEDIES['groups']}"
     if variation == POSE:
         return f"{_LABEL_TABLE} `path` and either `yaw` in degrees or landmarks `x1, y1 ... x5, y5`"
-    return (
-        f"{_LABEL_TABLE} `path` or `identity` and a column of 2 to {MAX_CLASSES} classes called so"
-    )
+    column = f"a column of that name with 2 to {MAX_CLASSES} classes"
+    return f"{_LABEL_TABLE} `path` or `identity` and {column}"

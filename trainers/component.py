@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ class ComponentSettings(BaseModel):
 
 @dataclass(frozen=True)
 class OnlyWith:
-    """Marks, in `Annotated`, a setting that exists only for some values of another."""
+    """Marks, in `Annotated`, a setting that applies only when `key` has one of `values`."""
 
     key: str
     values: tuple[Any, ...]
@@ -43,23 +43,24 @@ class OnlyWith:
 
 @dataclass(frozen=True)
 class Context:
-    """What a component may know of the run that it is part of."""
+    """The facts about a training run that every component's constructor receives."""
 
     image_size: int
     batch_size: int
     epochs: int
     workers: int
     embedding_size: int
-    # The head's logit scale, or None if it has none.
     scale: float | None
+    """The head's logit scale, or None if it has none."""
     group_names: tuple[str, ...]
-    # Both have an entry per training identity.
     identity_sizes: NDArray[np.int64]
+    """The number of images of each training identity."""
     identity_groups: NDArray[np.int32]
-    # The class names of each variation that the data or the augmentations label.
+    """Each training identity's group, as an index into `group_names`."""
     variations: Mapping[str, tuple[str, ...]]
-    # All the run's settings, by dotted key.
+    """The class names of each variation that the data or the augmentations label."""
     trial: Mapping[str, Any]
+    """All the run's settings, by dotted key."""
 
     @property
     def group_sizes(self) -> NDArray[np.float64]:
@@ -70,26 +71,47 @@ class Context:
 
 @dataclass(frozen=True)
 class Batch:
-    """The labels of a step's samples, over all workers."""
+    """The labels of a step's whole batch, across all ranks."""
 
     identity: Tensor
     group: Tensor
-    # Class labels by variation, such as the strength of blur that augmentation applied.
     variations: Mapping[str, Tensor]
+    """Class labels by variation, such as the strength of blur that augmentation applied."""
+
+
+class Problem:
+    """A reason why a recipe cannot be trained, and the trial keys that are to blame.
+
+    The error points at the line of the first of these keys that the study file sets.
+    """
+
+    def __init__(self, text: str, *keys: str) -> None:
+        self.text, self.keys = text, keys
 
 
 class Component:
+    """A part of a recipe that a study file chooses by name: a backbone, a head, a sampler...
+
+    The docstring of a built-in component is its manual, which `fairsweep methods` prints and `make
+    docs` copies into the docs. Write a one-line summary, then a paragraph that starts with
+    "Paper:", then the formula as an indented block and what the code was checked against. Give each
+    field of `Settings` a docstring too.
+
+    The classmethods are called while a study is planned, before any component is built.
+    """
+
     name: ClassVar[str]
-    # Raised by a fix that changes results, so that stored runs are trained again.
     revision: ClassVar[int] = 1
-    # A recipe is refused unless its data or another component provides all that this one needs.
+    """Increment this when a fix changes results, so that stored runs are retrained."""
     needs: ClassVar[frozenset[str]] = frozenset()
+    """What the data or another component must provide, or the recipe is refused."""
     provides: ClassVar[frozenset[str]] = frozenset()
-    # What no other component may provide beside this one, and why.
+    """What this component offers to the `needs` and `excludes` of the others."""
     excludes: ClassVar[Mapping[str, str]] = {}
+    """What no other component of the recipe may provide, with the reason to give the user."""
 
     class Settings(ComponentSettings):
-        pass
+        """The component's settings. A subclass extends its base's."""
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__()
@@ -100,35 +122,35 @@ class Component:
     def complete(
         cls, settings: dict[str, Any], labelled: Mapping[str, Sequence[str]]
     ) -> dict[str, Any]:
-        """The settings with any default filled in that depends on the labelled variations."""
+        """Fill in defaults that depend on the data. `labelled` gives each variation's classes."""
         return settings
 
     @classmethod
     def variations(cls, settings: Any) -> Sequence[str]:
-        """Those whose labels it reads from `batch.variations`."""
+        """The variations whose labels this component reads from `batch.variations`."""
         return ()
 
     @classmethod
     def inert_keys(cls, trial: Mapping[str, Any]) -> Iterable[str]:
-        """The trial's keys that this component leaves without effect. They are not searched."""
+        """Trial keys that have no effect given this component. Searches and ids omit them."""
         return ()
 
     @classmethod
-    def conflicts(cls, settings: Any, context: Context) -> Iterable[str]:
-        """Reasons why it makes no sense beside another component's settings."""
+    def conflicts(cls, settings: Any, context: Context) -> Iterable[Problem | str]:
+        """Why it cannot be combined with the other settings. An `ablate` grid skips the cell."""
         return ()
 
     @classmethod
-    def problems(cls, settings: Any, context: Context) -> Iterable[str]:
-        """Reasons why these settings cannot work in this run. Asked before anything starts."""
+    def problems(cls, settings: Any, context: Context) -> Iterable[Problem | str]:
+        """Why these settings cannot work in this run. The study is then refused."""
         return ()
 
 
 class LossComponent(Component, nn.Module):
-    """A part of the objective. Its `forward` is pure: state changes only in the hooks.
+    """A part of the objective. `forward` must have no side effects: change state in the hooks.
 
-    Each numeric setting is also an attribute of the same name, as a buffer. A compiled graph
-    then serves every searched value, where a Python number would compile it again.
+    Each numeric setting is also a buffer of the same name. One compiled graph then serves every
+    searched value, whereas a Python number would trigger a recompile.
     """
 
     def __init__(self, settings: Any, context: Context) -> None:
@@ -137,15 +159,20 @@ class LossComponent(Component, nn.Module):
             if type(value) in (int, float):
                 self.set_constant(name, value)
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Tensor:
+            """Tells type checkers that an undeclared attribute is a buffer, and so a Tensor."""
+
     def set_constant(self, name: str, value: ArrayLike) -> None:
-        """Keep a value on the run's device, outside checkpoints."""
+        """Register a buffer that moves to the run's device but is left out of checkpoints."""
         self.register_buffer(name, torch.tensor(value, dtype=torch.float64), persistent=False)
 
     def before_step(self, random: torch.Generator) -> None:
-        """Draw the step's random numbers into buffers. `random` is the same on all workers."""
+        """Draw the step's random numbers into buffers. `random` is seeded alike on all ranks."""
 
     def after_step(self, features: Tensor, batch: Batch) -> None:
-        """Update state from the step's detached embeddings, just before the weights move."""
+        """Update state from the step's detached embeddings, just before the optimiser steps."""
 
     def after_epoch(self) -> None:
         """Update state at the end of an epoch."""

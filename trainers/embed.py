@@ -14,12 +14,12 @@ from trainers.data.image_set import ImageSet
 from trainers.data.variations import GROUP, UNLABELLED, class_labels
 from trainers.worker import Worker
 
-# Enough to place a class centre, at a fraction of an epoch's cost.
+# Enough images to initialise a class centre, at a fraction of an epoch's cost.
 _IMAGES_PER_CLASS_MEAN = 8
 
 
 class DivergedError(Exception):
-    """Training gave numbers that are not finite. The same recipe would do so again."""
+    """Training gave NaN or infinity. The same recipe would do so again, so it is not retried."""
 
 
 @torch.no_grad()
@@ -29,10 +29,13 @@ def embed(
     worker: Worker,
     advance: Callable[[int], None] = lambda done: None,
 ) -> NDArray[np.float32]:
-    """Each image's embedding plus its mirror's, not normalised. `advance` hears of each batch."""
+    """Each image's embedding plus its mirror's, not normalised.
+
+    `advance` is called with the number of images in each finished batch.
+    """
     backbone.eval()
     context = backbone.context
-    # What fitted in memory with gradients fits without them.
+    # The training batch fitted in memory with gradients, so it fits without them.
     size = context.batch_size // worker.count
     batches = np.split(np.arange(len(images)), range(size, len(images), size))
     groups = torch.from_numpy(class_labels(images, GROUP, context.group_names)).split(size)
@@ -40,7 +43,7 @@ def embed(
     for pixels, group in zip(stream, groups, strict=True):
         inputs = as_input(pixels, worker.device)
         if worker.compiles and len(inputs) < size:
-            # Filled up, since another shape would be compiled anew.
+            # Pad the last batch, because a new shape would trigger a recompile.
             rows = torch.arange(size) % len(inputs)
             inputs, group = inputs[rows].contiguous(memory_format=torch.channels_last), group[rows]
         backbone.route(group.to(worker.device, non_blocking=True))
@@ -57,14 +60,14 @@ def embed(
 
 
 def unrouted(images: ImageSet, groups: Sequence[str]) -> str | None:
-    """What to tell the user of a network that routes images by these groups, if anything."""
+    """A warning if a network that routes by these groups will meet images of other groups."""
     if count := int((class_labels(images, GROUP, groups) == UNLABELLED).sum()):
-        return f"{count:,} images are in none of its groups, so they get the mean kernels."
+        return f"{count:,} images are in no training group, so they get the mean kernels."
     return None
 
 
 def class_means(backbone: Embedder, images: ImageSet, worker: Worker) -> torch.Tensor:
-    """The mean direction of each identity's embeddings. The workers share the work."""
+    """The mean direction of each identity's embeddings. Each rank embeds a share of the images."""
     identity = images.labels.identity
     is_early = ranks_within(identity, np.arange(len(identity))) < _IMAGES_PER_CLASS_MEAN
     own = np.flatnonzero(is_early)[worker.rank :: worker.count]
@@ -77,7 +80,7 @@ def class_means(backbone: Embedder, images: ImageSet, worker: Worker) -> torch.T
 
 
 def block_scorer(device: torch.device) -> BlockScorer:
-    """Multiplies blocks of embeddings on the worker's device, in float32."""
+    """A function that computes blocks of cosines by a float32 matmul on this device."""
 
     def on_device(left: Embeddings, right: Embeddings) -> Embeddings:
         rows, columns = (torch.from_numpy(side).to(device) for side in (left, right))

@@ -14,8 +14,10 @@ _BYTES_PER_WEIGHT = 4
 
 @dataclass(frozen=True)
 class Footprint:
-    # Of one image's forward pass.
+    """A backbone's cost, from which `plan` estimates time and disk space."""
+
     flops: float
+    """Of one image's forward pass, through the convolutions and linear layers."""
     model_bytes: int
 
 
@@ -23,6 +25,7 @@ _known: dict[str, Footprint] = {}
 
 
 def footprint(parts: Assembly) -> Footprint:
+    """Measure the trial's backbone, once for each combination of its settings and image size."""
     settings = parts.settings
     key = repr((settings["backbone"], section(settings, "backbone"), settings["image_size"]))
     if key not in _known:
@@ -31,13 +34,14 @@ def footprint(parts: Assembly) -> Footprint:
         except Exception:
             if not registry.is_plug_in(settings["backbone"]):
                 raise
-            # Its trial will fail and say why. An estimate must not end the sweep before that.
+            # A broken plug-in's trial will fail and say why. An estimate must not end the sweep.
             return Footprint(1, 0)
     return _known[key]
 
 
 @torch.no_grad()
 def _measure(parts: Assembly) -> Footprint:
+    """Count with hooks: torch's FlopCounterMode imports dynamo, which would slow `plan` down."""
     with (device := registry.device_for_shapes(parts.settings["backbone"])):
         backbone = parts.build("backbone").eval()
     if device.type == "meta":

@@ -23,12 +23,17 @@ from trainers.speed.replay import CudaGraph, Losses, Replay
 from trainers.step import Step
 from trainers.worker import Worker
 
-# Reading a loss makes the host wait for the GPU, so there it is done for several steps at once.
+# Reading a loss synchronises with the GPU, so check for divergence only this often there.
 _GPU_STEPS_PER_CHECK = 25
 
 
 class Training:
-    """A recipe being trained, an epoch at a time."""
+    """One rank's state while it trains a recipe: network, objective, optimiser and batches.
+
+    The caller runs `run_epoch` until the recipe's epochs are done, and checkpoints `state_dict` in
+    between. A step is `forward`, then `update`. All randomness is derived from the recipe's seed
+    and the step or epoch number, so a resumed run equals an uninterrupted one.
+    """
 
     def __init__(self, recipe: Recipe, data: StudyData, worker: Worker) -> None:
         self.recipe, self.worker = recipe, worker
@@ -36,7 +41,8 @@ class Training:
         parts, device = Assembly(recipe.settings, data, worker.count), worker.device
         self._data = data = parts.data
 
-        # Seeded apart, so that cells which differ in their losses start from the same weights.
+        # Seed the backbone separately, so that cells with different losses start from equal
+        # weights.
         worker.seed(derive_seed(recipe.seed, "backbone"))
         self.backbone = parts.embedder_on(device)
         compile_blocks(self.backbone.blocks(), worker)
@@ -51,7 +57,7 @@ class Training:
         self._components = [m for m in self._model.modules() if isinstance(m, LossComponent)]
         self._random = torch.Generator(device)
 
-        # A tensor, so that a recorded step reads each new rate.
+        # A tensor, so that a replayed CUDA graph reads each new learning rate.
         self._lr = self._parameters[0].new_zeros(())
         self._optimizer = parts.build("optimizer").build(self._parameters, self._lr)
         self._scaler = torch.amp.GradScaler(device.type, enabled=worker.dtype == torch.float16)
@@ -69,7 +75,10 @@ class Training:
             self._meta_feeder = Feeder(parts.meta_set, size, augment, alone, parts.labelled)
 
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
-        """Fine-tune a trained backbone. A random head would undo it in the first steps."""
+        """Load a trained backbone to fine-tune, and start the head at its class means.
+
+        A random head's gradients would damage the backbone in the first steps.
+        """
         self.backbone.load_saved(weights)
         self.objective.head.start_from(class_means(self.backbone, self._data.train, self.worker))
 
@@ -92,6 +101,7 @@ class Training:
         return {**means, "lr": lr, **(self.meta.curves() if self.meta is not None else {})}
 
     def begin_epoch(self, steps: range) -> Batches:
+        """Enter training mode, and return the epoch's stream of augmented batches."""
         seed, identity = self.recipe.seed, self._data.train.labels.identity
         self._model.train()
         if self.meta is not None:
@@ -100,7 +110,11 @@ class Training:
         return self._feeder.feed(list(batches), (seed, "augment", self.epoch))
 
     def step(self, number: int, images: Tensor, batch: Batch, lr: float) -> Losses:
-        """First sets all that differs from step to step, which leaves the rest fit to replay."""
+        """Train on one batch.
+
+        The learning rate and the seeds are set first, so that the rest can be replayed as a CUDA
+        graph.
+        """
         seed, worker = self.recipe.seed, self.worker
         self._lr.fill_(lr)
         self.network.dropout_seed = derive_seed(seed, "dropout", number, worker.rank)
@@ -116,6 +130,7 @@ class Training:
             return self.replay(learn, images, batch) if self.replay else learn(images, batch)
 
     def forward(self, number: int, images: Tensor, batch: Batch, lr: float) -> Step:
+        """Embed this rank's images, all-gather the embeddings, and let the adapter adjust."""
         network, worker = self.network, self.worker
         self.backbone.route(worker.shard(batch.group))
         feature_map = network.trunk(images)
@@ -125,15 +140,17 @@ class Training:
             number, lr, network, self.objective, batch, images, feature_map, features, scale
         )
         if isinstance(self.backbone, Adapter):
-            # It works on the whole batch, so every worker must drop the same units.
+            # The adapter runs on the whole batch, so every rank needs the same dropout mask.
             worker.seed(derive_seed(self.recipe.seed, "adapter", number))
             step = replace(step, adjustment=self.backbone.adjust(step))
         if worker.count > 1:
-            # Not with the gradients, so that a meta-learner sees one network everywhere.
+            # Sync BatchNorm statistics now, not with the gradient all-reduce: the meta-learner's
+            # eval-mode passes must agree on all ranks.
             worker.average(_running_statistics(self.backbone))
         return step
 
     def update(self, step: Step) -> Losses:
+        """Compute the loss, with any meta-learned margins or weights, and step the optimiser."""
         adjustment = step.adjustment
         if self.meta is not None:
             adjustment = adjustment.joined(self.meta(step))
@@ -168,7 +185,7 @@ class Training:
             )
 
     def state_dict(self) -> dict[str, Any]:
-        """All that is needed to go on, with any number of workers. Only tensors and numbers."""
+        """A checkpoint of tensors and numbers only, which any number of workers can resume."""
         return {
             "epoch": self.epoch,
             "model": self._model.state_dict(),
@@ -179,7 +196,7 @@ class Training:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epoch = state["epoch"]
         self._model.load_state_dict(state["model"])
-        # Its settings stay as they were built, for this device and with this run's rate tensor.
+        # Keep the optimiser's options as built: they suit this device and hold this `lr` tensor.
         settings = {"param_groups": self._optimizer.state_dict()["param_groups"]}
         self._optimizer.load_state_dict(state["optimizer"] | settings)
         for group in self._optimizer.param_groups:
@@ -190,10 +207,15 @@ class Training:
 
 
 def _objective(objective: Objective, *arguments: Any) -> Losses:
+    """A plain function to compile, so that all trials of a process share the compiled code."""
     return objective(*arguments)
 
 
 def _running_statistics(network: nn.Module) -> list[Tensor]:
-    # As `.data`, because autograd has saved them, though training mode never reads them back.
+    """The network's floating-point buffers, for an in-place all-reduce.
+
+    They are returned as `.data` to bypass autograd's version check. It has saved them for the
+    backward pass, but does not read them in training mode.
+    """
     kept = filter(torch.is_tensor, network.state_dict(keep_vars=True).values())
     return [t.data for t in kept if t.is_floating_point() and not isinstance(t, nn.Parameter)]

@@ -8,8 +8,11 @@ from trainers.component import Component
 
 
 class Schedule(Component):
+    """A linear warm-up times a decay, which a subclass supplies."""
+
     class Settings(Component.Settings):
         warmup: float = Field(1.0, ge=0)
+        """The epochs over which the rate rises linearly from 0. It may be a fraction, or 0."""
 
     def factor(self, step: int, steps_per_epoch: int) -> float:
         """The share of the optimiser's rate to use at a step, counted from 0."""
@@ -18,11 +21,12 @@ class Schedule(Component):
         return rise * self.decay(step / steps_per_epoch)
 
     def decay(self, epoch: float) -> float:
+        """The factor on the learning rate after this many epochs, which may be a fraction."""
         raise NotImplementedError
 
 
 class Cosine(Schedule):
-    """Half a cosine wave, down to zero."""
+    """Lowers the learning rate to zero along half a cosine wave."""
 
     name = "cosine"
 
@@ -31,29 +35,33 @@ class Cosine(Schedule):
 
 
 class Polynomial(Schedule):
-    """The share of training that remains, to a power."""
+    """Multiplies the learning rate by the share of training that remains, to a power."""
 
     name = "polynomial"
 
     class Settings(Schedule.Settings):
         power: float = Field(2.0, ge=0)
+        """The exponent. 1 is a linear decay, and 0 a constant rate."""
 
     def decay(self, epoch: float) -> float:
         return (1 - epoch / self.context.epochs) ** self.settings.power
 
 
 class Stepwise(Schedule):
-    """Multiplies the rate by a factor after each milestone, in epochs."""
+    """Multiplies the learning rate by a factor at each milestone."""
 
     name = "step"
 
     class Settings(Schedule.Settings):
         milestones: list[PositiveFloat] | None = None
+        """The epochs after which the rate drops. `none` is 40% and two thirds of the run, as
+        DeSCon's epochs 12 and 20 of 30 are.
+        """
         factor: float = Field(0.1, gt=0, le=1)
+        """What the rate is multiplied by at each milestone."""
 
     def decay(self, epoch: float) -> float:
         milestones = self.settings.milestones
         if milestones is None:
-            # DeSCon's recipe, epochs 12 and 20 of 30, stretched to this run.
             milestones = [self.context.epochs * 12 / 30, self.context.epochs * 20 / 30]
         return self.settings.factor ** sum(epoch >= milestone for milestone in milestones)

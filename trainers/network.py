@@ -1,4 +1,4 @@
-"""A backbone as training runs it: in the worker's precision, with dropout that can be repeated."""
+"""The wrapper through which training calls a backbone."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,13 +11,18 @@ from trainers.worker import Worker
 
 
 class Network(nn.Module):
+    """Runs a backbone under the worker's autocast, with a repeatable dropout mask.
+
+    A meta-learner passes one batch through the network several times. The loop sets `dropout_seed`
+    once a step, so that all those passes drop the same units.
+    """
+
     def __init__(self, backbone: Embedder, worker: Worker) -> None:
         super().__init__()
         self.backbone, self.worker = backbone, worker
-        # A plug-in may rely on what PyTorch's own kernels save, or on how they lay out a result.
+        # No custom CPU kernels for a plug-in: it may rely on PyTorch's saved tensors or strides.
         homes = (type(layer).__module__ for layer in backbone.modules())
         self._is_built_in = all(home.startswith(("trainers.", "torch.nn.")) for home in homes)
-        # Set once a step. Every pass of that step then drops the same units.
         self.dropout_seed = 0
 
     def trunk(self, images: Tensor) -> Tensor:
@@ -33,6 +38,7 @@ class Network(nn.Module):
             return self.backbone.neck(feature_map)
 
     def forward(self, inputs: Tensor, neck_only: bool = False) -> Tensor:
+        """Embeddings of images or, with `neck_only`, of feature maps."""
         return self.neck(inputs if neck_only else self.trunk(inputs))
 
     @contextmanager

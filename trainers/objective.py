@@ -16,11 +16,14 @@ from trainers.weightings import Weighting
 
 @dataclass(frozen=True)
 class Adjustment:
-    # Per sample: a margin to add to the head's, and a factor on the loss.
+    """What an adapter or a meta-learner changes in one step's loss. None changes nothing."""
+
     margin: Tensor | None = None
+    """Subtracted from each sample's target cosine, on top of the head's margin, [B]."""
     weight: Tensor | None = None
-    # One number to add to the batch's mean loss.
+    """A factor on each sample's loss, [B]."""
     loss: Tensor | None = None
+    """A scalar to add to the batch's mean loss."""
 
     def joined(self, other: "Adjustment") -> "Adjustment":
         return Adjustment(
@@ -34,6 +37,8 @@ NO_ADJUSTMENT = Adjustment()
 
 
 class Objective(nn.Module):
+    """Combines the components' losses: mean(w * (head + weight * pair_loss)) + adapter loss."""
+
     def __init__(
         self, head: Head, pair_loss: PairLoss | None = None, weighting: Weighting | None = None
     ) -> None:
@@ -56,7 +61,7 @@ class Objective(nn.Module):
             losses = losses * self.weighting(batch).to(losses.dtype)
         if adjustment.weight is not None:
             losses = losses * adjustment.weight
-        # The mean is over the batch, not over the weights.
+        # Divide by the batch size, not by the sum of the weights.
         loss = losses.mean()
         if adjustment.loss is not None:
             parts["adapter_loss"] = adjustment.loss.detach()

@@ -10,14 +10,20 @@ from trainers.component import Component
 
 
 class Optimizer(Component):
+    """Builds the torch optimiser that trains the backbone, the adapter and the head."""
+
     class Settings(Component.Settings):
         lr: float = Field(0.1, gt=0)
+        """The base learning rate, which the schedule multiplies."""
         weight_decay: float = Field(5e-4, ge=0)
-        # Of the backbone's gradient, as in arcface_torch.
+        """The weight decay, on all trained parameters."""
         clip_norm: float | None = Field(5.0, gt=0)
+        """The largest norm of the backbone's gradient, as in arcface_torch. The head's gradient is
+        not clipped. `none` turns clipping off.
+        """
 
     def build(self, parameters: Sequence[nn.Parameter], lr: Tensor) -> torch.optim.Optimizer:
-        """The schedule writes each step's rate into `lr`."""
+        """The optimiser must read its rate from the tensor `lr`, which the loop sets each step."""
         raise NotImplementedError
 
 
@@ -28,6 +34,7 @@ class SGD(Optimizer):
 
     class Settings(Optimizer.Settings):
         momentum: float = Field(0.9, ge=0, lt=1)
+        """The momentum factor. 0 gives plain SGD."""
 
     def build(self, parameters: Sequence[nn.Parameter], lr: Tensor) -> torch.optim.Optimizer:
         momentum, decay = self.settings.momentum, self.settings.weight_decay

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainers.identifiers import digest
 
-# What the folder of a trained recipe calls its weights, and the recipe itself.
+# The files of weights and of the recipe, in a trained recipe's folder.
 MODEL, RECIPE = "model.pt", "recipe.json"
 # What a `pretrain` stage takes from its trial. It may set a batch size of its own.
 INHERITED = ("backbone", "image_size", "batch_size", "imbalance")
@@ -15,16 +15,17 @@ INHERITED = ("backbone", "image_size", "batch_size", "imbalance")
 
 @dataclass(frozen=True)
 class Recipe:
-    # Every resolved value by dotted name. `head` is a component's name and `head.margin` one of
-    # its settings.
+    """Everything that decides a training run's result. Runs with equal `id` are trained once."""
+
     settings: Mapping[str, Any]
+    """Every resolved value by dotted key: `head` is a component's name, `head.margin` a setting."""
     seed: int
-    # Content fingerprints of what the run reads, such as its training split.
     inputs: Mapping[str, str]
-    # Per component its `revision`, or a hash of a plug-in's source; and see `trainers.revisions`.
+    """Fingerprints of the content that the run reads, such as its training split."""
     revisions: Mapping[str, str]
-    # The run that this one starts from. `inputs` names it too.
+    """Each component's `revision` or a hash of a plug-in's source, and `trainers.revisions`."""
     stage: "Recipe | None" = None
+    """The `pretrain` run that this one starts from. Its `config` is in `inputs` too."""
 
     @cached_property
     def config(self) -> str:
@@ -37,10 +38,10 @@ class Recipe:
 
 
 def hashed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the path of the weights, which says nothing that their fingerprint does not.
+    """The settings that enter an id.
 
-    None is left out too, so that a setting whose default is None can be added to a component
-    without changing the ids of runs that users have already stored.
+    The path of `weights` is left out, because their fingerprint is in the id. None is left out too,
+    so that a component can gain a setting that defaults to None without changing stored ids.
     """
     return {key: value for key, value in settings.items() if value is not None and key != "weights"}
 

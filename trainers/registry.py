@@ -53,6 +53,8 @@ from trainers.weightings import ClassBalanced, GroupWeighting, Weighting
 
 @dataclass(frozen=True)
 class Kind:
+    """A slot in a recipe, such as `head`: its base class, and the components that we ship."""
+
     base: type[Component]
     built_in: tuple[type[Component], ...]
 
@@ -82,7 +84,7 @@ _loaded_sources: dict[str, bytes] = {}
 
 
 def allow_plugins_from(folder: Path) -> None:
-    """Also forgets plug-ins that were edited since they were loaded, as happens in a notebook."""
+    """Make a folder's modules importable, and unload plug-ins edited since their import."""
     # Last on the path, so that a user's `analysis.py` cannot hide one of our packages.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
@@ -100,9 +102,9 @@ def is_plug_in(name: str | None) -> bool:
 
 
 def device_for_shapes(*names: str | None) -> torch.device:
-    """Where to build components of which only shapes are wanted.
+    """The device on which to build components when only their tensors' shapes matter.
 
-    The meta device takes neither memory nor time, but a plug-in may compute as it is built.
+    torch's meta device takes neither memory nor time, but a plug-in's constructor may need values.
     """
     return torch.device("cpu" if any(map(is_plug_in, names)) else "meta")
 
@@ -113,7 +115,7 @@ def canonical_name(name: str) -> str:
 
 
 def find(kind: str, name: str) -> Any:
-    """A subclass of the kind's base class."""
+    """The class of this kind with this name, which is imported if it is a plug-in."""
     if is_plug_in(name):
         return _import_plugin(kind, name)
     built_in = {component.name: component for component in KINDS[kind].built_in}
@@ -128,7 +130,7 @@ def routes_by_group(adapter: str | None) -> bool:
 
 
 def revision(kind: str, name: str) -> str:
-    """What stands for the component's behaviour in a recipe's id."""
+    """The component's part in a recipe's id: its `revision`, and a plug-in's source too."""
     component = find(kind, name)
     if ":" not in name:
         return str(component.revision)

@@ -11,19 +11,21 @@ from trainers.objective import NO_ADJUSTMENT, Adjustment, Objective
 
 @dataclass(frozen=True)
 class Step:
-    """After the forward pass and before the loss."""
+    """A training step between the forward pass and the loss."""
 
     number: int
     lr: float
     network: Network
     objective: Objective
     batch: Batch
-    # This worker's shard.
     images: Tensor
+    """This rank's shard of the batch."""
     feature_map: Tensor
-    # The whole batch, with the graph that the real update will use.
+    """The trunk's output for this rank's shard."""
     features: Tensor
-    # What a loss is multiplied by so that its gradient survives float16.
+    """The whole batch's embeddings, with the autograd graph that the real update will use."""
     loss_scale: Tensor
-    # The adapter's, if there is one.
+    """The gradient scaler's factor, which keeps float16 gradients from underflowing. Otherwise 1.
+    """
     adjustment: Adjustment = NO_ADJUSTMENT
+    """What the adapter returned from `adjust`, if there is an adapter."""

@@ -1,8 +1,8 @@
-"""One of the processes that train a recipe together, and how it talks to the others.
+"""Data-parallel training: one rank's device and precision, and its collectives.
 
-Each worker embeds its shard of a batch. The embeddings are gathered, every worker computes the
-loss of the whole batch, and gradients are averaged. So the result is that of one process, except
-that BatchNorm normalises each shard by itself.
+Each rank embeds its shard of a batch. The embeddings are all-gathered, every rank computes the loss
+of the whole batch, and the gradients are all-reduced. The result equals that of one process, except
+that BatchNorm normalises each shard separately.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,28 +16,35 @@ from numpy.typing import NDArray
 from torch import Tensor, distributed
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
-_NOT_COMPILED = "torch.compile failed, so the network runs as written, and slower"
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _Rows = TypeVar("_Rows", Tensor, NDArray[np.intp])
 
 
 @dataclass(frozen=True)
 class Worker:
+    """One of the `count` ranks that train a recipe together.
+
+    It holds how a run is executed, none of which is part of the recipe's id.
+    """
+
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     rank: int = 0
     count: int = 1
-    # Processes that decode images for this worker.
     loaders: int = 0
+    """How many processes decode images for this rank."""
     precision: Precision = "auto"
-    # By default, on a GPU.
     compile: bool | None = None
-    # Bytes of decoded images that the machine may keep. By default, half its memory.
+    """Whether to use torch.compile. None means on a GPU only."""
     pixel_cache: int | None = None
-    # What the user should hear of this run, such as a slower path having been taken.
+    """The bytes of decoded images that the machine may cache. None means half its memory."""
     notices: list[str] = field(default_factory=list)
+    """Messages for the user about this run, such as that it fell back to a slower path."""
+    compile_errors: list[str] = field(default_factory=list)
+    """Why torch.compile failed. After the first failure the run stays in eager mode."""
 
     def __post_init__(self) -> None:
         if self.device.type == "cuda":
-            # Left to itself, cuDNN runs float32 convolutions in TF32 where the card has it.
+            # By default cuDNN runs float32 convolutions in TF32, which an fp32 run must not do.
             torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32
         if self.precision == "auto" and self.dtype == torch.float16:
             self.notify("This GPU has no bfloat16, so training uses float16 with loss scaling.")
@@ -45,16 +52,17 @@ class Worker:
     @property
     def compiles(self) -> bool:
         wanted = self.device.type == "cuda" if self.compile is None else self.compile
-        return wanted and not any(notice.startswith(_NOT_COMPILED) for notice in self.notices)
+        return wanted and not self.compile_errors
 
     @property
     def replays(self) -> bool:
-        """Whether a step can be one CUDA graph: no exchange with others, and no loss scaling."""
+        """Whether a step can be one CUDA graph, which rules out collectives and loss scaling."""
         alone_on_gpu = self.device.type == "cuda" and self.count == 1
         return self.compiles and alone_on_gpu and self.dtype != torch.float16
 
     def stop_compiling(self, reason: str) -> None:
-        self.notify(f"{_NOT_COMPILED}: {reason}")
+        self.compile_errors.append(reason)
+        self.notify(f"torch.compile failed, so the network runs in slower eager mode: {reason}")
 
     def notify(self, notice: str) -> None:
         if notice not in self.notices:
@@ -68,9 +76,7 @@ class Worker:
     def dtype(self) -> torch.dtype:
         """What the backbone computes in. Losses are always in at least float32."""
         if self.precision != "auto":
-            return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[
-                self.precision
-            ]
+            return _DTYPES[self.precision]
         if self.device.type != "cuda":
             return torch.float32
         has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -78,12 +84,12 @@ class Worker:
 
     def describe(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
-        how = str(self.dtype).removeprefix("torch.") + ", compiled" * self.compiles
-        return f"{self.count} x {name}, {how}"
+        text = f"{self.count} x {name}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{text}, compiled" if self.compiles else text
 
     @contextmanager
     def tf32_matmuls(self) -> Iterator[None]:
-        """TF32 for a half-precision run's float32 products. Scores are never computed under it."""
+        """Allow TF32 in float32 matmuls during a bf16 or fp16 step. Scoring never uses it."""
         before = torch.get_float32_matmul_precision()
         if self.device.type == "cuda" and self.dtype != torch.float32:
             torch.set_float32_matmul_precision("high")
@@ -96,24 +102,25 @@ class Worker:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def seed(self, seed: int) -> None:
-        """Seed what dropout and initialisation draw from. `torch.manual_seed` is slower."""
+        """Seed dropout and initialisation. This is faster than `torch.manual_seed`."""
         torch.default_generator.manual_seed(seed)
-        # A graph cannot record this. Each replay draws from the seed that was set before it.
+        # Seeding cannot be captured in a CUDA graph. A replay uses the seed set before it.
         if self.device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
             torch.cuda.manual_seed(seed)
 
     def shard(self, rows: _Rows) -> _Rows:
+        """This rank's slice of a whole batch."""
         size = len(rows) // self.count
         return rows[self.rank * size : (self.rank + 1) * size]
 
     def gather(self, shard: Tensor) -> Tensor:
-        """All workers' shards in rank order, in at least float32, with autograd."""
+        """All-gather the shards in rank order, in at least float32, differentiably."""
         shard = shard.to(torch.promote_types(shard.dtype, torch.float32))
         return shard if self.count == 1 else _Gather.apply(shard, self)
 
     @torch.no_grad()
     def average(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each tensor by its mean over the workers, in one exchange."""
+        """Replace each tensor by its mean over the ranks, in one all-reduce."""
         if self.count == 1 or not tensors:
             return
         flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
@@ -124,6 +131,8 @@ class Worker:
 
 
 class _Gather(torch.autograd.Function):
+    """An all-gather whose backward pass needs no collective, as all ranks hold the same loss."""
+
     @staticmethod
     def forward(context: Any, shard: Tensor, worker: Worker) -> Tensor:
         context.worker = worker
@@ -133,6 +142,5 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        # Every worker holds the same loss, so nothing needs exchanging. The shards' parameter
-        # gradients must be summed, and the factor turns the later average into that sum.
+        # The ranks' parameter gradients must be summed. This factor turns their mean into that sum.
         return context.worker.shard(gradient) * context.worker.count, None

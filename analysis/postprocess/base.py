@@ -26,11 +26,11 @@ _RANGE_PAIRS = 20_000
 
 @dataclass(frozen=True)
 class Rescorer:
-    """Turns the cosines of one set's pairs into post-processed scores. Higher still means alike."""
+    """A fitted post-processor: it maps one set's cosines to scores, where higher is more alike."""
 
     pair_map: PairMap
-    # Holds nearly all outputs.
     score_range: ScoreRange
+    """A range that holds nearly all the scores, for their histograms."""
 
     def __call__(self, scores: Floats, left_rows: Rows, right_rows: Rows) -> Floats:
         # In double precision, so that distinct cosines stay distinct.
@@ -39,7 +39,7 @@ class Rescorer:
 
 @dataclass(frozen=True)
 class Needs:
-    """The least that one fit needs: in each scored group, or in the cohort as a whole."""
+    """The smallest cohort that a fit can use: in each scored group if `per_group`, else in all."""
 
     identities: int
     mated_pairs: int = 0
@@ -47,15 +47,19 @@ class Needs:
 
 
 class PostProcessor(BaseModel):
-    """A method and its settings. Each field is a key of the study file."""
+    """A method that rescores pairs after training. Each field is a key of the study file.
+
+    A subclass implements `needs` and `fit`, and callers use `rescorer`. Its docstrings are its
+    manual, in the form that `trainers.component.Component` describes.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     name: ClassVar[str]
-    # Raised by a fix that changes results, so that stored embeddings are scored again.
     revision: ClassVar[int] = 1
-    # The most images that one fit uses.
+    """Increment this when a fix changes results, so that stored embeddings are scored again."""
     cohort_limit: ClassVar[int] = 20_000
+    """The most images that one fit uses."""
 
     @property
     def label(self) -> str:
@@ -75,13 +79,14 @@ class PostProcessor(BaseModel):
 
     @abstractmethod
     def fit(self, cohort: Cohort, scored: Cohort, fmr: float) -> PairMap:
-        """A map for pairs of `scored`, whose identity labels it must not read.
+        """Fit on the cohort, and return the function that rescores pairs of `scored`.
 
-        Maps fitted on cohorts of like size from one population must share a scale.
+        It must not read the identity labels of `scored`. Fits on similar cohorts must give scores
+        on one scale, because cross-fitting puts them under one threshold.
         """
 
     def problems(self, cohort: Labels, scored: Labels, cross_fitted: bool) -> Iterator[str]:
-        """Reasons why this cannot work. When cross-fitted, `scored` is its own cohort."""
+        """Why the cohort cannot be fitted on. When cross-fitted, `scored` is its own cohort."""
         source = scored if cross_fitted else cohort
         if not source.identified:
             yield f"{self.label} cannot be fitted on a set that names no identities."
@@ -99,31 +104,27 @@ class PostProcessor(BaseModel):
         least = np.min(
             [self._counts(source, rows, scored) for rows in _fitted_rows(source, cross_fitted)], 0
         )
-        for kind, needed, counts in zip(
-            ("identities", "mated pairs"),
-            (needs.identities, needs.mated_pairs),
-            least.T,
-            strict=True,
-        ):
+        wanted = {"identities": needs.identities, "mated pairs": needs.mated_pairs}
+        for (kind, needed), counts in zip(wanted.items(), least.T, strict=True):
             if counts.min() < needed:
-                found = str(counts.min())
+                what, found = kind, str(counts.min())
                 if len(counts) > 1:
-                    short = np.flatnonzero(counts < needed)
+                    what, short = f"{kind} per group", np.flatnonzero(counts < needed)
                     found = name_some([f"{counts[i]} in {scored.group_names[i]}" for i in short])
                 yield (
-                    f"{self.label} needs {needed} {kind}{' per group' * (len(counts) > 1)} to fit "
-                    f"on, but {'cross-fitting leaves' if cross_fitted else 'its cohort has'} "
-                    f"{found}. Hold out more for validation, or set data.cohort to a larger set."
+                    f"{self.label} needs {needed} {what} to fit on, but "
+                    f"{'cross-fitting leaves' if cross_fitted else 'its cohort has'} {found}. "
+                    "Hold out more for validation, or set data.cohort to a larger set."
                 )
 
     def _counts(self, source: Labels, rows: Rows, scored: Labels) -> list[tuple[int, int]]:
-        """The identities and mated pairs that a fit on these rows has, wherever it needs them."""
+        """The identities and mated pairs in these rows: for each group, or as one total."""
         rows = limit_rows(source, rows, self.cohort_limit)
         parts = rows_by_group(source, scored) if self.needs.per_group else [rows]
         return [count_identities(source.identity[np.intersect1d(rows, part)]) for part in parts]
 
     def rescorer(self, unit: Floats, labels: Labels, cohort: Cohort | None, fmr: float) -> Rescorer:
-        """Fit on the cohort, or with none cross-fit on the scored set itself."""
+        """Fit on the cohort or, if there is none, cross-fit on the scored set itself."""
         scored = Cohort(unit, labels)
         source = cohort or scored
         for problem in self.problems(source.labels, labels, cross_fitted=cohort is None):

@@ -24,9 +24,9 @@ def find_centres(
     from sklearn.exceptions import ConvergenceWarning
     from threadpoolctl import threadpool_limits
 
-    # Twice the least number of identities on average, or about half the clusters would dissolve.
+    # Aim at twice the minimum of identities per cluster, or about half would be dissolved.
     clusters = min(clusters, max(2, len(cohort.labels.identity_names) // (2 * MIN_IDENTITIES)))
-    # Threads add up their sums in the order in which they finish, so several are not repeatable.
+    # Use one thread: with more, the order of summation varies, and so do the clusters.
     with warnings.catch_warnings(), threadpool_limits(1, "openmp"):
         # A collapsed model has fewer distinct points than clusters.
         warnings.simplefilter("ignore", ConvergenceWarning)

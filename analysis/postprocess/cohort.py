@@ -9,12 +9,14 @@ from analysis.protocols.labels import Labels, Rows, ranks_within
 
 Floats = NDArray[np.floating]
 
-# What an identity keeps in a cohort that is too large. More identities tell more than more images.
+# The images kept per identity when a cohort is subsampled, to leave room for more identities.
 IMAGES_PER_IDENTITY = 10
 
 
 @dataclass(frozen=True)
 class Cohort:
+    """Unit embeddings with their labels: a set that is fitted on, or one that is scored."""
+
     unit: Floats
     labels: Labels
 

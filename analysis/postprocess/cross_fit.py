@@ -36,9 +36,12 @@ def split_rows(folds: Rows) -> list[tuple[Rows, Rows]]:
 
 @dataclass(frozen=True)
 class CrossFitted:
+    """A `PairMap` that scores each pair by a model fitted on neither of its identities."""
+
     folds: Rows
-    # For each entry of `LEFT_OUT`, a map that numbers only the rows of those two folds.
     maps: Sequence[PairMap]
+    """One for each entry of `LEFT_OUT`. Its row indices count only the images of those two folds.
+    """
 
     def __call__(self, scores: Floats, left: Rows, right: Rows) -> Floats:
         result = np.empty(scores.shape)

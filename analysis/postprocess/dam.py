@@ -1,7 +1,4 @@
-"""After DAM (Liu et al., 2021): discount scores where other identities lie close.
-
-The formula has not been checked against the authors' paper or code, hence the name.
-"""
+"""Our stand-in for DAM: discount scores where other identities lie close."""
 
 import numpy as np
 from pydantic import Field
@@ -15,14 +12,26 @@ _CHUNK = 1024
 
 
 class DAMLike(PostProcessor):
-    """Discounts a score where the cohort crowds around either image."""
+    """Discounts a score where the cohort is dense around either image.
+
+    Paper: Liu et al., 2021, which the MvCoM paper compares with as DAM.
+
+        A(x) = mean of exp(s cos(x, c)) over the k cohort images c nearest to x
+        score = log(exp(s S) (1 / A(a) + 1 / A(b))) / s
+
+    S is the cosine of the pair a, b. The logarithm keeps the order of pairs, and gives units of
+    cosine. Our stand-in: it has not been checked against DAM's paper or code, so do not report it
+    as DAM.
+    """
 
     name = "dam_like"
-    # Every scored image is compared with all of them.
+    # Lower than the other methods', because every scored image is compared with the whole cohort.
     cohort_limit = 5_000
 
     neighbours: int = Field(10, ge=1)
+    """k, the number of nearest cohort images."""
     scale: float = Field(16.0, ge=0.01, le=256)
+    """s. The larger it is, the more the very nearest images dominate A."""
 
     @property
     def needs(self) -> Needs:
@@ -37,7 +46,6 @@ class DAMLike(PostProcessor):
             sparsity[part] = 1 / np.exp(self.scale * closest.astype(np.float64)).mean(axis=1)
 
         def pair_map(scores: Floats, left: Rows, right: Rows) -> Floats:
-            # The logarithm of the score over the scale, which is in units of cosine.
             return scores + np.log(sparsity[left] + sparsity[right]) / self.scale
 
         return pair_map

@@ -1,4 +1,4 @@
-"""FairCal (Salvador et al., 2022): calibrate scores separately in each region."""
+"""FairCal: calibrate scores separately in each region of the embedding space."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,16 +18,27 @@ _PAIR_LIMIT = 100_000
 INVERSE_PENALTY = 1e4
 # The product of two odds must stay finite.
 _MAX_LOG_ODDS = 340
-# The slopes and intercept that keep the order of cosines.
+# The fallback slopes and intercept, which keep the order of cosines.
 _UNCALIBRATED = np.array([1.0, 1.0, 0.0])
 
 
 class FairCal(PostProcessor):
-    """Calibrates scores within the clusters that the two images fall in."""
+    """Calibrates scores within the clusters that the two images fall in.
+
+    Paper: Salvador et al., "FairCal: Fairness Calibration for Face Verification", ICLR 2022.
+
+        p_c = sigmoid(u_c log x - v_c log(1 - x) + t_c), with x = (S + 1) / 2
+        score = logit((n_a p_a + n_b p_b) / (n_a + n_b))
+
+    S is the cosine of the pair, and a and b are its images' k-means clusters. Each cluster's beta
+    calibration p_c is fitted on the cohort's pairs with either image in it, whose total weight is
+    n_c. Follows the authors' code (tiagosalvador/faircal).
+    """
 
     name = "faircal"
 
     clusters: int = Field(100, ge=2)
+    """The most k-means clusters. A small cohort gets fewer."""
 
     @property
     def needs(self) -> Needs:
@@ -51,12 +62,10 @@ class FairCal(PostProcessor):
                 log_odds = first[rows] * low + second[rows] * high + intercept[rows]
                 return np.exp(log_odds.clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS))
 
-            # The log-odds of the weighted mean probability, which would itself round to 0 or 1.
+            # Mix in odds, because the probabilities themselves would round to 0 or 1.
             left_odds, right_odds = odds(left), odds(right)
-            left_share, right_share = (
-                weight[left] * (1 + right_odds),
-                weight[right] * (1 + left_odds),
-            )
+            left_share = weight[left] * (1 + right_odds)
+            right_share = weight[right] * (1 + left_odds)
             mixed = left_share * left_odds + right_share * right_odds
             return np.log(mixed / (left_share + right_share))
 
@@ -95,7 +104,7 @@ def _features(scores: Floats) -> tuple[Floats, Floats]:
 def _beta_curve(
     features: Floats, is_mated: NDArray[np.bool_], weights: Floats, fallback: Floats
 ) -> Floats:
-    """Two slopes and an intercept. A feature with a negative slope is dropped, so that it rises."""
+    """Fit two slopes and an intercept. Features with negative slopes are dropped, so it rises."""
     used = np.ones(2, bool)
     while used.any() and is_mated.any() and not is_mated.all():
         slopes = np.zeros(2)

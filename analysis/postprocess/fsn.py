@@ -1,4 +1,4 @@
-"""Fair score normalisation (Terhörst et al., 2020): subtract each region's own threshold."""
+"""Fair score normalisation: subtract the local threshold of each region of the embedding space."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,17 +10,28 @@ from analysis.postprocess.cohort import Cohort, Floats, count_identities, limit_
 from analysis.postprocess.cross_fit import PairMap
 from analysis.protocols.labels import Rows
 
-# The authors' operating point. Insisting that clusters resolve a lower one would leave too few.
+# The authors' FMR. Few clusters would have enough impostor pairs to measure a lower one.
 _RESOLVED_FMR = 1e-3
 _CLUSTER_LIMIT = 2_000
 
 
 class FSN(PostProcessor):
-    """Shifts scores by the thresholds of the clusters that the two images fall in."""
+    """Shifts scores by the thresholds of the clusters that the two images fall in.
+
+    Paper: Terhörst et al., "Post-Comparison Mitigation of Demographic Bias in Face Recognition
+    Using Fair Score Normalization", Pattern Recognition Letters, 2020.
+
+        score = S - (t_a + t_b) / 2 + mean of t over the cohort's images
+
+    S is the cosine of the pair, and a and b are its images' k-means clusters. t_c is the threshold
+    at the set's `fmr` on the cohort's impostor pairs within cluster c. Follows the authors' code
+    (pterhoer/FairScoreNormalization).
+    """
 
     name = "fsn"
 
     clusters: int = Field(100, ge=2)
+    """The most k-means clusters. A small cohort gets fewer."""
 
     @property
     def needs(self) -> Needs:
@@ -37,7 +48,7 @@ class FSN(PostProcessor):
             limit_rows(cohort.labels, np.flatnonzero(cluster == index), _CLUSTER_LIMIT)
             for index in occupied
         ]
-        # One rate for all: a cluster's highest score would rise with its size.
+        # Use an FMR that the smallest cluster can measure, or thresholds would rise with size.
         fewest = min(_impostor_pairs(cohort.labels.identity[rows]) for rows in members)
         rate = max(fmr, 1 / max(fewest, 1))
         thresholds = np.array([_threshold(cohort, rows, rate) for rows in members])

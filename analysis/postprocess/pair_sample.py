@@ -14,6 +14,8 @@ _CHUNK = 1024
 
 @dataclass(frozen=True)
 class PairSample:
+    """Pairs' cosines, and the rows of their two images."""
+
     scores: Floats
     left: Rows
     right: Rows

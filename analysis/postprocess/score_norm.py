@@ -1,4 +1,4 @@
-"""ScoreNorm (Linghu et al., 2024): nine normalisations by the scores of a cohort."""
+"""ScoreNorm: nine normalisations by the scores of a cohort."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -22,11 +22,33 @@ _CHUNK = 4096
 
 
 class ScoreNorm(PostProcessor):
-    """Standardises scores by those of a cohort, by default within each group."""
+    """Standardises scores by those of a cohort, by default within each group.
+
+    Paper: Linghu et al., "Score Normalization for Demographic Fairness in Face Recognition", IJCB
+    2024.
+
+        score = (S - mean) / std
+
+    S is the cosine of the pair. M1 to M3 differ in the impostor scores that give the mean and std,
+    and M4 and M5 replace the formula. M3 to M5 use the group of the pair's reference image.
+
+    - `M1` (Z-norm), `M2` (T-norm): the reference, or the probe, against the whole cohort. Only
+      these two need no group labels at test time.
+    - `M1.1`, `M2.1`: the same, against the cohort of that image's group.
+    - `M1.2`, `M2.2`: all the group's scored images against its cohort, pooled. The two are equal
+      for pairs within a group.
+    - `M3`: the group's cohort against itself.
+    - `M4`: the log-odds of a logistic regression on the group's cohort scores.
+    - `M5`: asinh(10^4 (FNMR - FMR)) at the threshold S, under normal distributions fitted to the
+      group's mated and impostor cohort scores.
+
+    Follows the authors' code (AIML-IfI/score-norm-fairness).
+    """
 
     name = "score_norm"
 
     method: Literal["M1", "M1.1", "M1.2", "M2", "M2.1", "M2.2", "M3", "M4", "M5"] = "M3"
+    """Which of the paper's nine normalisations to use."""
 
     @field_validator("method", mode="before")
     @classmethod

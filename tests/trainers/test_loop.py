@@ -211,4 +211,7 @@ def test_embeddings_without_a_finite_norm_are_a_divergence(value):
 def test_a_batch_that_workers_cannot_share_is_refused_with_the_numbers(workers):
     study = tiny_study()
     (problem,) = Assembly(study.cells[0].settings({}), study.data, workers).problems()
-    assert f"batch_size 24 cannot be shared by {workers} worker" in problem
+    assert (
+        f"batch_size 24 cannot be shared by {workers} worker" in problem.text
+        and problem.keys == ("batch_size",)
+    )

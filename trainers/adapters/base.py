@@ -21,9 +21,10 @@ GROUP_NAMES = f"{ADAPTER_PREFIX}group_names"
 class Adapter(LossComponent, Embedder):
     """Wraps a backbone. The run's optimiser trains its parameters with the backbone's."""
 
-    # If not, it only shapes the training, and the saved model is the bare backbone.
     changes_embeddings: ClassVar[bool] = False
+    """Whether inference passes through the adapter. If not, only the backbone is saved."""
     backbone: Backbone
+    auxiliary: nn.Module
 
     def wrap(self, backbone: Backbone) -> None:
         """Take the backbone, and build the layers that an embedding passes through."""
@@ -34,7 +35,7 @@ class Adapter(LossComponent, Embedder):
         return nn.Module()
 
     def adjust(self, step: Step) -> Adjustment:
-        """Every worker must compute the same, for the whole batch."""
+        """This step's extra margins or loss, for the whole batch. They must agree on all ranks."""
         return Adjustment()
 
     def trunk(self, images: Tensor) -> Tensor:
@@ -48,7 +49,7 @@ class Adapter(LossComponent, Embedder):
 
     @torch.no_grad()
     def feature_map_shape(self) -> torch.Size:
-        """Of one image."""
+        """The shape of the trunk's output for one image."""
         size, was_training = self.context.image_size, self.backbone.training
         shape = self.backbone.eval().trunk(torch.zeros(1, 3, size, size)).shape[1:]
         self.backbone.train(was_training)
@@ -67,10 +68,18 @@ class Adapter(LossComponent, Embedder):
         return weights | own | {GROUP_NAMES: torch.frombuffer(names, dtype=torch.uint8)}
 
     def load_saved(self, weights: Mapping[str, Tensor]) -> None:
-        """A bare backbone's weights leave the adapter as it starts."""
+        """Load a saved model. A bare backbone's weights leave the adapter's layers as built."""
         bare = {name: weights[name] for name in weights if not name.startswith(ADAPTER_PREFIX)}
         self.backbone.load_saved(bare)
         self.load_state_dict(section(weights, ADAPTER_PREFIX[:-1]), strict=False)
+
+
+def wrapped(backbone: Backbone, adapter: Adapter | None) -> Embedder:
+    """The network that embeds faces: the adapter around the backbone, or the backbone alone."""
+    if adapter is None:
+        return backbone
+    adapter.wrap(backbone)
+    return adapter
 
 
 def pooled(feature_map: Tensor) -> Tensor:
@@ -80,11 +89,11 @@ def pooled(feature_map: Tensor) -> Tensor:
 
 
 def frozen(layer: nn.Module, inputs: Tensor) -> Tensor:
-    """The layer's output, from which a gradient reaches the inputs and not its weights."""
+    """Apply the layer so that gradients reach its inputs but not its weights."""
     weights = {name: weight.detach() for name, weight in layer.named_parameters()}
     return torch.func.functional_call(layer, weights, inputs)
 
 
 def confusion(logits: Tensor) -> Tensor:
-    """The mean cross-entropy against the uniform distribution, least where nothing is told."""
+    """The mean cross-entropy against the uniform distribution: lowest for logits at chance."""
     return -functional.log_softmax(logits, 1).mean()

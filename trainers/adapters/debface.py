@@ -1,4 +1,4 @@
-"""DebFace (Gong et al. 2020)."""
+"""The DebFace adapter."""
 
 from collections.abc import Sequence
 
@@ -16,21 +16,36 @@ from trainers.step import Step
 
 
 class DebFace(Adapter):
-    """Learns an embedding per attribute, and makes each useless for the others and for identity."""
+    """Learns an embedding per attribute, and makes each useless for the others and for identity.
+
+    Paper: Gong et al., "Jointly De-biasing Face Recognition and Demographic Attribute Estimation",
+    ECCV 2020.
+
+        added loss = attribute_weight * A + confusion_weight * C + independence_weight * I
+
+    Each attribute has its own embedding of the feature map, and a classifier. A sums the
+    classifiers' cross-entropies. C sums the cross-entropies against the uniform distribution of
+    each classifier, and of the head, on the embeddings that are not its own. In I, a discriminator
+    learns to tell one face's concatenated embeddings from those of shuffled faces, and the network
+    learns to leave it at chance.
+
+    Faces are matched on the identity embedding, so `model.pt` holds only the backbone. Follows the
+    authors' code.
+    """
 
     name = "debface"
     needs = frozenset({"cosines"})
     auxiliary: nn.ModuleDict
-    attribute_weight: Tensor
-    confusion_weight: Tensor
-    independence_weight: Tensor
-    shuffles: Tensor
 
     class Settings(Adapter.Settings):
         variations: VariationNames = Field([GROUP], min_length=1)
+        """The attributes: `group`, a column of a label table, or an augmentation."""
         attribute_weight: float = Field(1.0, ge=0)
+        """The weight of A, the attribute classifiers' loss."""
         confusion_weight: float = Field(1.0, ge=0)
+        """The weight of C, which removes each attribute from the other embeddings."""
         independence_weight: float = Field(1.0, ge=0)
+        """The weight of I, the discriminator's loss and its adversarial term."""
 
     @classmethod
     def variations(cls, settings: Settings) -> Sequence[str]:

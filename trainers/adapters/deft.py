@@ -1,4 +1,4 @@
-"""After DeFT (Kotwal and Marcel 2024), of which only a description was at hand."""
+"""Our stand-in for DeFT."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -9,29 +9,43 @@ from torch.nn import functional
 
 from trainers.adapters.base import Adapter
 from trainers.backbones.base import Backbone
-from trainers.component import Context
+from trainers.component import Context, Problem
 from trainers.objective import Adjustment
 from trainers.step import Step
 
 
 class DeFTLike(Adapter):
-    """Learns a blend of per-group corrections to the image, in front of a frozen backbone."""
+    """Learns a blend of per-group corrections to the image, in front of a frozen backbone.
+
+    Paper: Kotwal and Marcel, "Demographic Fairness Transformer for Bias Mitigation in Face
+    Recognition", IJCB 2024.
+
+        backbone's input = x + Σ_d p(d | x) T_d(x)
+        added loss = weight * cross-entropy of p(d | x) against the group
+
+    T_d is a two-layer convolutional network for group d, whose output starts at 0. p(d | x) is a
+    small group classifier, whose predictions are never reported. The backbone comes from `pretrain`
+    or `weights`, and `model.pt` holds the adapter too. Our stand-in, written from a description of
+    the method.
+    """
 
     name = "deft_like"
     needs = frozenset({"groups"})
     changes_embeddings = True
-    weight: Tensor
 
     class Settings(Adapter.Settings):
         width: int = Field(16, ge=1)
+        """The number of hidden channels in each T_d, and in the classifier's first layer."""
         weight: float = Field(1.0, ge=0)
+        """The weight of the group classifier's loss."""
 
     @classmethod
-    def conflicts(cls, settings: Settings, context: Context) -> Iterator[str]:
+    def conflicts(cls, settings: Settings, context: Context) -> Iterator[Problem]:
+        freezes = f"`adapter: {cls.name}` freezes"
         if context.trial.get("meta.layers") == "neck":
-            yield f"`adapter: {cls.name}` freezes the neck, which `meta.layers: neck` must move"
+            yield Problem(f"{freezes} the neck, which `meta.layers: neck` must move", "adapter")
         if not (context.trial["pretrain"] or context.trial["weights"]):
-            yield f"`adapter: {cls.name}` freezes the backbone, so it needs `pretrain` or `weights`"
+            yield Problem(f"{freezes} the backbone, so it needs `pretrain` or `weights`", "adapter")
 
     def wrap(self, backbone: Backbone) -> None:
         super().wrap(backbone.requires_grad_(False).eval())
@@ -45,7 +59,7 @@ class DeFTLike(Adapter):
             nn.Flatten(),
             nn.Linear(2 * width, groups),
         )
-        # One small network for each group, side by side.
+        # A grouped convolution runs every group's network at once.
         last = nn.Conv2d(groups * width, groups * 3, 3, padding=1, groups=groups)
         first = nn.Conv2d(3, groups * width, 3, padding=1)
         self.corrections = nn.Sequential(first, nn.PReLU(groups * width), last)

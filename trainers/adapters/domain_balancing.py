@@ -1,4 +1,4 @@
-"""The residual module of Domain Balancing (Cao et al. 2020). It goes with the head of that name."""
+"""The residual module of Domain Balancing. It needs the head of the same name."""
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -12,15 +12,25 @@ from trainers.step import Step
 
 
 class ResidualBalancing(Adapter):
-    """Adds a residual to the embedding, gated by an estimate of how rare the face's domain is."""
+    """Adds a residual to the embedding, gated by an estimate of how rare the face's domain is.
+
+    Paper: Cao et al., "Domain Balancing: Face Recognition on Long-Tailed Domains", CVPR 2020.
+
+        embedding = f + gate R(f)
+        added loss = weight * (gate - β)^2
+
+    R has two linear layers, and its output starts at 0. The gate is computed from the feature map's
+    channel means, and learns the β of `head: domain_balancing_like`. `model.pt` holds the adapter
+    too. Our stand-in, written from third parties' accounts.
+    """
 
     name = "domain_balancing_like"
     needs = frozenset({"domain_rarity"})
     changes_embeddings = True
-    weight: Tensor
 
     class Settings(Adapter.Settings):
         weight: float = Field(0.01, ge=0)
+        """The weight of the gate's regression loss."""
 
     def wrap(self, backbone: Backbone) -> None:
         super().wrap(backbone)

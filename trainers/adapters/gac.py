@@ -1,4 +1,4 @@
-"""GAC, the group-adaptive classifier (Gong et al. 2021)."""
+"""GAC, the group-adaptive classifier."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,20 +15,37 @@ from trainers.step import Step
 
 
 class GAC(Adapter):
-    """Masks each 3 x 3 kernel and gates its channels by group. Needs group labels at test time."""
+    """Masks each 3 x 3 kernel and gates its channels by group. Needs group labels at test time.
+
+    Paper: Gong et al., "Mitigating Face Recognition Bias via Group Adaptive Classifier", CVPR 2021.
+
+        a convolution's output for group d = gate_d * conv(x, kernel * mask_d)
+        added loss = λ mean over groups of |I_d - mean I|
+
+    I_d is the mean, over group d's identities in the batch, of the squared distance from their unit
+    embeddings to the identity's mean. Groups are matched by name at test time. An image whose group
+    was not in training gets the mean mask and gates, and `plan` warns of it. `model.pt` holds the
+    adapter too.
+
+    Follows the authors' code, but differs from it in two ways. Masks and gates start at 1, so that
+    GAC can fine-tune a plain backbone. And a layer's masks are merged by how alike their changes
+    from 1 are, not the masks themselves.
+    """
 
     name = "gac"
     needs = frozenset({"groups", "mated_pairs"})
     provides = frozenset({"group_routing"})
     changes_embeddings = routes_by_group = True
-    weight: Tensor
-    merged: Tensor
-    epochs_done: Tensor
 
     class Settings(Adapter.Settings):
         weight: float = Field(0.1, ge=0)
+        """λ, the weight of the loss that evens out the groups' within-identity distances."""
         merge_threshold: float = Field(-0.1, ge=-1, le=1)
+        """A layer goes on with the mean of its groups' masks if the mean cosine between their
+        changes exceeds this.
+        """
         merge_epoch: int = Field(1, ge=1)
+        """The epoch after which masks are merged, once."""
 
     def wrap(self, backbone: Backbone) -> None:
         super().wrap(backbone)
@@ -48,7 +65,7 @@ class GAC(Adapter):
             layer.forward = partial(self._convolve, index, layer)  # type: ignore[method-assign]
 
     def blocks(self) -> Sequence[nn.Module]:
-        """None, since each group's share of a batch varies."""
+        """Nothing is compiled, because each group's share of a batch varies in size."""
         return ()
 
     def route(self, group: Tensor) -> None:
@@ -57,7 +74,7 @@ class GAC(Adapter):
         self._unsort = torch.cat(list(self._rows.values())).argsort()
 
     def adjust(self, step: Step) -> Adjustment:
-        """Evens out, among the groups, how far an identity's images lie from their mean."""
+        """Penalise differences between the groups' mean within-identity distances."""
         unit, batch = functional.normalize(step.features), step.batch
         mated = (batch.identity[:, None] == batch.identity).to(unit.dtype)
         sizes = mated.sum(1)
@@ -69,7 +86,7 @@ class GAC(Adapter):
 
     @torch.no_grad()
     def after_epoch(self) -> None:
-        """Where the groups have learned similar masks, they go on with one."""
+        """At `merge_epoch`, mark the layers whose groups have learned similar masks as merged."""
         if self.epochs_done.add_(1) != self.settings.merge_epoch:
             return
         for index, masks in enumerate(self.masks):
@@ -79,7 +96,7 @@ class GAC(Adapter):
             self.merged[index] = mean_cosine > self.settings.merge_threshold
 
     def _convolve(self, index: int, layer: nn.Conv2d, inputs: Tensor) -> Tensor:
-        # A last row with the mean serves group -1: images whose group is none of training's.
+        # Append the mean, which index -1 selects for an image of an unknown group.
         masks, gates = (
             torch.cat([own, own.mean(0, keepdim=True)])
             for own in (self.masks[index], self.gates[index])

@@ -1,4 +1,4 @@
-"""MixFairFace (Wang et al. 2023)."""
+"""The MixFairFace adapter."""
 
 import torch
 from torch import Tensor
@@ -12,16 +12,31 @@ from trainers.step import Step
 
 
 class MixFairFace(Adapter):
-    """Mixes two feature maps, and gives more margin to the face that the mix resembles less."""
+    """Mixes two feature maps, and gives more margin to the face that the mix resembles less.
+
+    Paper: Wang et al., "MixFairFace: Towards Ultimate Fairness via MixFair Adapter in Face
+    Recognition", AAAI 2023.
+
+        z = neck((E_j + E_i) / 2)
+        added margin of sample j = cos(z, f_i)^2 - cos(z, f_j)^2 + q_j
+
+    i is a random partner in the batch, E a feature map and f an embedding. Of the batch's B highest
+    non-target cosines, q_j is the mean square of those that belong to sample j and lie below its
+    target cosine after the head's margin. `model.pt` holds only the backbone.
+
+    Follows the authors' code. Their set-up is `head: {name: cosface, margin: 0.35}` with
+    `backbone.dropout: 0.4`.
+    """
 
     name = "mixfairface"
     needs = frozenset({"cosines"})
     provides = frozenset({"network_margin"})
-    partners: Tensor
 
     class Settings(Adapter.Settings):
-        # The CIFP-like term that the authors' code has beside the paper's method.
         penalty: bool = True
+        """Whether to add q_j, a CIFP-like term that the authors' code has beside the paper's
+        method.
+        """
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)

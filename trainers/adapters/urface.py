@@ -1,4 +1,4 @@
-"""The network of URFace (Shi et al. 2020), from descriptions. It needs the head of that name."""
+"""The network of our stand-in for URFace. It needs the head of the same name."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,33 +11,51 @@ from torch.nn import functional
 
 from trainers.adapters.base import Adapter, confusion, frozen, pooled
 from trainers.backbones.base import Backbone
-from trainers.component import AutoVariations, Context
+from trainers.component import AutoVariations, Context, Problem
 from trainers.identifiers import random_stream
 from trainers.objective import Adjustment, labelled_cross_entropy
 from trainers.step import Step
 
 _PAPER_VARIATIONS = ("blur", "occlusion", "pose")
-# A confidence stays within this factor, as a logarithm, of where it starts.
+# A confidence's logarithm stays within this distance of its starting value.
 _CONFIDENCE_RANGE = 3.0
 
 
 class URFaceLike(Adapter):
-    """Sub-embeddings scaled by a confidence, of which half must hide each variation."""
+    """Sub-embeddings scaled by a confidence, of which half must hide each variation.
+
+    Paper: Shi et al., "Towards Universal Representation Learning for Deep Face Recognition", CVPR
+    2020.
+
+        embedding = concatenation over parts g of s_g f_g / |f_g|
+        added loss = Σ over variations of (adversary's cross-entropy + weight * confusion)
+
+    The confidences s_g are computed from the feature map's channel means. For each variation, a
+    linear adversary learns to predict it from a fixed random half of the parts. The confusion is
+    that adversary's cross-entropy against the uniform distribution, which the network minimises.
+    `model.pt` holds the adapter too.
+
+    Our stand-in, written from third parties' accounts. It scores a pair by the cosine of these
+    embeddings, not by the paper's likelihood, and has no variation classifier beside the adversary.
+    """
 
     name = "urface_like"
     needs = frozenset({"confidence_logits"})
     provides = frozenset({"confidences"})
     changes_embeddings = True
     auxiliary: nn.ModuleList
-    confidence: Tensor
-    weight: Tensor
-    halves: Tensor
 
     class Settings(Adapter.Settings):
         parts: int = Field(16, ge=2)
+        """The number of equal sub-embeddings. It must divide the embedding size."""
         confidence: float = Field(64.0, gt=0)
+        """The value at which every s_g starts. It plays the part of a head's scale."""
         variations: AutoVariations = "auto"
+        """The variations to hide. `auto` takes those of `blur`, `occlusion` and `pose` that have
+        labels, and `none` drops the adversaries.
+        """
         weight: float = Field(2.0, ge=0)
+        """The weight of the confusion term."""
 
     @classmethod
     def complete(
@@ -52,11 +70,12 @@ class URFaceLike(Adapter):
         return settings.variations
 
     @classmethod
-    def problems(cls, settings: Settings, context: Context) -> Iterator[str]:
+    def problems(cls, settings: Settings, context: Context) -> Iterator[Problem]:
         if context.embedding_size % settings.parts or context.embedding_size < 2 * settings.parts:
-            yield (
+            yield Problem(
                 f"adapter.parts, {settings.parts}, must cut the embedding's "
-                f"{context.embedding_size} values into equal parts of at least 2"
+                f"{context.embedding_size} values into equal parts of at least 2",
+                "adapter.parts",
             )
 
     def wrap(self, backbone: Backbone) -> None:

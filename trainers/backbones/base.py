@@ -9,18 +9,21 @@ from torch import Tensor, nn
 
 from trainers.component import Component
 
-# In a saved model, what the names of an adapter's own weights start with.
+# The prefix of an adapter's own weights in a saved model.
 ADAPTER_PREFIX = "adapter."
 
 
 class Embedder(Component, nn.Module):
     """A backbone, or an adapter around one. Maps RGB in [-1, 1] to embeddings, not normalised."""
 
-    # Whether a face's embedding depends on its group's label, at test time too.
     routes_by_group: ClassVar[bool] = False
+    """Whether a face's embedding depends on its group label, at test time too."""
 
     def route(self, group: Tensor) -> None:
-        """Hear the groups of the next passes' images: indices among those of training, or -1."""
+        """Set each image's group for the following forward passes.
+
+        `group` [B] indexes the training groups; -1 means unknown.
+        """
 
     def trunk(self, images: Tensor) -> Tensor:
         """Images [B, 3, S, S] to a feature map."""
@@ -31,14 +34,14 @@ class Embedder(Component, nn.Module):
         raise NotImplementedError
 
     def blocks(self) -> Sequence[nn.Module]:
-        """The parts to compile, each from one tensor to another and without dropout."""
+        """The modules to compile. Each must map one tensor to one tensor, and have no dropout."""
         return ()
 
     def forward(self, images: Tensor) -> Tensor:
         return self.neck(self.trunk(images))
 
     def saved_weights(self) -> dict[str, Tensor]:
-        """What `model.pt` holds, in the usual memory layout, as arcface_torch saves it."""
+        """What `model.pt` holds: contiguous tensors, as arcface_torch saves them."""
         return {name: tensor.contiguous() for name, tensor in self.state_dict().items()}
 
     def load_saved(self, weights: Mapping[str, Tensor]) -> None:
@@ -46,10 +49,13 @@ class Embedder(Component, nn.Module):
 
 
 class Backbone(Embedder):
+    """A network from faces to embeddings, split into a convolutional `trunk` and a `neck`."""
+
     class Settings(Component.Settings):
         embedding_size: int = Field(512, ge=2, le=65536)
+        """The number of dimensions of an embedding."""
 
 
 def in_channels_last(embedder: Embedder, device: torch.device) -> Embedder:
-    """On the device, in the memory layout whose convolutions are fastest."""
+    """Move the network to the device, in the memory format with the fastest convolutions."""
     return embedder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,4 +1,4 @@
-"""IResNet (Duta et al. 2020), with the parameter names of insightface's arcface_torch."""
+"""IResNet, with the layers and parameter names of insightface's arcface_torch."""
 
 import math
 from collections.abc import Sequence
@@ -37,10 +37,13 @@ def _stage(inputs: int, outputs: int, depth: int) -> nn.Sequential:
 
 
 class IResNet(Backbone):
+    """The improved ResNet of arcface_torch. A subclass gives the blocks in each of four stages."""
+
     depths: ClassVar[tuple[int, int, int, int]]
 
     class Settings(Backbone.Settings):
         dropout: float = Field(0.0, ge=0, lt=1)
+        """The dropout probability before the embedding layer."""
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
@@ -76,28 +79,44 @@ class IResNet(Backbone):
 
 
 class IResNet18(IResNet):
-    """IResNet with 18 layers."""
+    """IResNet with 18 layers, as arcface_torch's `r18`.
+
+    Paper: Duta et al., "Improved Residual Networks for Image and Video Recognition", arXiv
+    2004.04989, 2020.
+    """
 
     name = "iresnet18"
     depths = (2, 2, 2, 2)
 
 
 class IResNet34(IResNet):
-    """IResNet with 34 layers."""
+    """IResNet with 34 layers, as arcface_torch's `r34`.
+
+    Paper: Duta et al., "Improved Residual Networks for Image and Video Recognition", arXiv
+    2004.04989, 2020.
+    """
 
     name = "iresnet34"
     depths = (3, 4, 6, 3)
 
 
 class IResNet50(IResNet):
-    """IResNet with 50 layers."""
+    """IResNet with 50 layers, as arcface_torch's `r50`.
+
+    Paper: Duta et al., "Improved Residual Networks for Image and Video Recognition", arXiv
+    2004.04989, 2020.
+    """
 
     name = "iresnet50"
     depths = (3, 4, 14, 3)
 
 
 class IResNet100(IResNet):
-    """IResNet with 100 layers."""
+    """IResNet with 100 layers, as arcface_torch's `r100`.
+
+    Paper: Duta et al., "Improved Residual Networks for Image and Video Recognition", arXiv
+    2004.04989, 2020.
+    """
 
     name = "iresnet100"
     depths = (3, 13, 30, 3)

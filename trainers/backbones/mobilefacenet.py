@@ -1,4 +1,4 @@
-"""MobileFaceNet (Chen et al. 2018), with the layers and names of arcface_torch's `mbf`."""
+"""MobileFaceNet, with the layers and parameter names of insightface's arcface_torch."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,11 @@ def _bottleneck(inputs: int, inner: int, outputs: int, stride: int) -> list[nn.M
 
 
 class MobileFaceNet(Backbone):
-    """Depthwise convolutions, with 2 million weights."""
+    """Depthwise convolutions with 2 million weights, as arcface_torch's `mbf`.
+
+    Paper: Chen et al., "MobileFaceNets: Efficient CNNs for Accurate Real-Time Face Verification on
+    Mobile Devices", arXiv 1804.07573, 2018.
+    """
 
     name = "mobilefacenet"
 

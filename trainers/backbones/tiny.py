@@ -13,13 +13,14 @@ _WIDTHS_AND_STRIDES = ((16, 1), (32, 2), (64, 2), (96, 2))
 
 
 class Tiny(Backbone):
-    """Four convolutions, meant for images of about 32 pixels."""
+    """Four convolutions, meant for a CPU and images of about 32 pixels."""
 
     name = "tiny"
 
     class Settings(Backbone.Settings):
         embedding_size: int = Field(128, ge=2, le=65536)
         dropout: float = Field(0.0, ge=0, lt=1)
+        """The dropout probability before the embedding layer."""
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)

@@ -10,15 +10,16 @@ from trainers.component import Component, Context
 from trainers.data.images.alignment import SIDE
 from trainers.data.variations import OCCLUSION_SIDES
 
-# Lengths below are in pixels of an aligned crop, and are scaled to the run's image size.
-
 
 class Augmentation(Component, nn.Module):
-    # Each sample gets a level. The first leaves it alone, and the others are equally likely.
+    """Changes each image of a batch by a random level, which also serves as a variation label."""
+
     level_names: ClassVar[tuple[str, ...]] = ("none", "applied")
+    """The first level leaves the image unchanged. The others are equally likely."""
 
     class Settings(Component.Settings):
         probability: float = Field(0.3, ge=0, le=1)
+        """The chance that an image is changed."""
 
     def level(self, draw: Tensor, evenly: bool = False) -> Tensor:
         """Levels from uniform draws in [0, 1). `evenly` makes the first as likely as any other."""
@@ -52,6 +53,7 @@ class Shift(Augmentation):
     class Settings(Augmentation.Settings):
         probability: float = Field(1.0, ge=0, le=1)
         extent: float = Field(0.0625, gt=0, le=0.5)
+        """The largest shift along each axis, as a share of the image size. At least one pixel."""
 
     def forward(self, images: Tensor, level: Tensor, position: Tensor) -> Tensor:
         size = self.context.image_size
@@ -63,7 +65,11 @@ class Shift(Augmentation):
 
 
 class Blur(Augmentation):
-    """Gaussian blur with MvCoM's kernels of 3, 7, 11 or 15 pixels in 112."""
+    """Gaussian blur with MvCoM's kernels of 3, 7, 11 or 15 pixels.
+
+    The sizes are for 112-pixel images, and are scaled to the run's. The size that an image gets is
+    its label for the variation `blur`.
+    """
 
     name = "blur"
     kernel_sizes = (3, 7, 11, 15)
@@ -81,13 +87,17 @@ class Blur(Augmentation):
         self.register_buffer("matrices", matrices, persistent=False)
 
     def forward(self, images: Tensor, level: Tensor, position: Tensor) -> Tensor:
-        # As matrix products, each sample can have a kernel of its own.
+        # A batched matmul, unlike a convolution, lets each sample have its own kernel.
         matrix = self.matrices[level, None].to(images.dtype)
         return matrix @ images @ matrix.mT
 
 
 class Occlusion(Augmentation):
-    """A black square of 5, 11, 17, 23 or 29 pixels in 112, as in MvCoM."""
+    """A black square of 5, 11, 17, 23 or 29 pixels at a random place, as in MvCoM.
+
+    The sizes are for 112-pixel images, and are scaled to the run's. The size that an image gets is
+    its label for the variation `occlusion`.
+    """
 
     name = "occlusion"
     level_names = ("none", *map(str, OCCLUSION_SIDES))

@@ -19,7 +19,11 @@ Batches = Iterator[tuple[Tensor, Batch]]
 
 
 class Feeder:
-    """A `stream` argument names the randomness: the same name gives the same batches."""
+    """Decodes, augments and labels batches of one image set.
+
+    Each method takes a `stream`, any JSON value that seeds its random draws: the same `stream`
+    gives the same batches.
+    """
 
     def __init__(
         self,
@@ -29,7 +33,7 @@ class Feeder:
         worker: Worker,
         variations: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        """`variations` gives the classes of those to label, beside the augmentations' own."""
+        """`variations` gives the class names of each variation that batches must label."""
         self._pixels = Pixels(images, size, worker, reread=True)
         self._augmentations = augmentations
         self._worker = worker
@@ -39,7 +43,7 @@ class Feeder:
             for name, classes in (variations or {}).items()
             if name not in augmentations
         }
-        # A column that is merely called `pose` has classes whose mirror images are unknown.
+        # Flips mirror our yaw bins. For a user's own `pose` classes the mirror class is unknown.
         by_yaw = tuple((variations or {}).get(POSE, ())) == POSE_CLASSES
         self._mirrors_pose = by_yaw and Flip.name in augmentations
 
@@ -49,7 +53,10 @@ class Feeder:
         stream: object,
         evened: Sequence[Collection[str]] = (),
     ) -> Batches:
-        """`evened` names, for each batch, the augmentations whose levels are all equally likely."""
+        """Yield this rank's images and the whole batch's labels, for each batch of indices.
+
+        `evened` names, for each batch, the augmentations whose levels are all made equally likely.
+        """
         shards = [self._worker.shard(batch) for batch in batches]
         decoded = self._pixels.stream(shards)
         for number, (indices, pixels) in enumerate(zip(batches, decoded, strict=True)):
@@ -74,6 +81,7 @@ class Feeder:
         return self.feed(batches, (stream, "evenly"), [augmentations] * count)
 
     def _chances(self, variation: str) -> NDArray[np.float64] | None:
+        """Sampling probabilities that balance the variation's classes. None for an augmentation."""
         if (labels := self._labels.get(variation)) is None:
             return None
         _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)

@@ -18,6 +18,8 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class PixelCache:
+    """A memory-mapped file of one set's decoded images, which decodes each on its first read."""
+
     def __init__(self, images: ImageSet, size: int, file: Path) -> None:
         self._images, self._size = images, size
         # A byte per image says whether its pixels, which follow, have been written.
@@ -34,14 +36,17 @@ class PixelCache:
 
 
 def open_cache(images: ImageSet, size: int, limit: int | None) -> PixelCache | None:
-    """None if the set does not fit. `limit` is for all sets: by default half the memory."""
+    """Open or create the set's cache, or return None if it does not fit or cannot be written.
+
+    `limit` is the bytes that all sets' caches may take together. None means half the memory.
+    """
     needed = len(images) * (1 + 3 * size**2)
     limit = _memory() // 2 if limit is None else limit
     folder = Path(tempfile.gettempdir(), f"fairsweep-pixels-{os.getuid()}")
     if needed > limit:
         return None
     try:
-        # After a power cut the marks may have reached the disk without their pixels.
+        # The boot id is in the key: after a crash, an image may be marked filled but be lost.
         key = digest(PIL.__version__, _BOOT_ID.read_text(), images.pixels_id, size)
         folder.mkdir(mode=0o700, exist_ok=True)
         if folder.lstat().st_uid != os.getuid():
@@ -53,7 +58,7 @@ def open_cache(images: ImageSet, size: int, limit: int | None) -> PixelCache | N
                 if 2 * needed > shutil.disk_usage(folder).free:
                     return None
                 with file.open("wb") as stream:
-                    # Reserved now, because a full disk would kill whoever wrote to the mapping.
+                    # Allocate now: writing to a memory map on a full disk kills the process.
                     os.posix_fallocate(stream.fileno(), 0, needed)
             file.touch()
             return PixelCache(images, size, file)
@@ -62,7 +67,7 @@ def open_cache(images: ImageSet, size: int, limit: int | None) -> PixelCache | N
 
 
 def _evict(folder: Path, room: int) -> None:
-    """Keep the latest files that fit. A trial that still uses another keeps its mapping."""
+    """Delete the least recently used files beyond `room` bytes. Open memory maps stay valid."""
     for file in sorted(folder.glob("*.pixels"), key=lambda file: -file.stat().st_mtime_ns):
         room -= file.stat().st_size
         if room < 0:

@@ -19,8 +19,10 @@ _decoded: OrderedDict[tuple[str, int], NDArray[np.uint8]] = OrderedDict()
 
 
 class Pixels(Dataset[Tensor]):
+    """Reads batches of decoded images: from memory, the pixel cache, or the files themselves."""
+
     def __init__(self, images: ImageSet, size: int, worker: Worker, reread: bool) -> None:
-        """A larger set is cached only if it is `reread`, as a training set is every epoch."""
+        """A set too large for memory is cached on disk only if `reread`, as in training."""
         self._images, self._size, self._worker = images, size, worker
         self._all = self._cache = None
         if len(images) * 3 * size**2 <= IN_PROCESS_BYTES:
@@ -50,7 +52,7 @@ class Pixels(Dataset[Tensor]):
                 pin_memory=pinned,
                 # Forked, so that the loaders share the index and the cache's mapping.
                 multiprocessing_context="fork",
-                # Its own generator, so that loading never draws from the run's.
+                # A separate generator, so that loading does not advance the run's random state.
                 generator=torch.Generator(),
             )
         )

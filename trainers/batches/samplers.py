@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from trainers.component import Component, Context
+from trainers.component import Component, Context, Problem
 
 Indices = NDArray[np.intp]
 # With fewer identities of its group in a batch, an anchor has no within-group negative.
@@ -15,6 +15,8 @@ _MIN_IDENTITIES_PER_GROUP = 2
 
 
 class Sampler(Component):
+    """Chooses the images of each batch, for the whole epoch and all workers at once."""
+
     def epoch(self, identity: NDArray[np.int32], rng: np.random.Generator) -> Indices:
         """Image indices as [len(identity) // batch_size, batch_size].
 
@@ -24,7 +26,10 @@ class Sampler(Component):
 
 
 class RandomSampler(Sampler):
-    """Every image once, in random order."""
+    """Every image once, in random order.
+
+    The last partial batch is left out, so each epoch skips a few images, and different ones.
+    """
 
     name = "random"
 
@@ -34,32 +39,41 @@ class RandomSampler(Sampler):
 
 
 class MatedSampler(Sampler):
-    """Batches with mated pairs from every group."""
+    """Batches with mated pairs from every group.
+
+    Each identity's images are shuffled into chunks. A batch takes a quota of chunks from each
+    group, at least two, so that an anchor has a mate and a negative in its own group. The DeSCon
+    paper asks for mated pairs of every group but gives no counts, so this scheme is ours.
+    """
 
     name = "mated"
     provides = frozenset({"mated_pairs"})
 
     class Settings(Sampler.Settings):
         images_per_identity: int = Field(2, ge=2)
+        """The images in a chunk. It must divide the batch size."""
         quotas: Literal["proportional", "uniform"] = "proportional"
+        """Whether a group's share of a batch is `proportional` to its training images, or
+        `uniform`. Uniform quotas with `weighting: group` correct for imbalance twice.
+        """
 
     @classmethod
-    def problems(cls, settings: Settings, context: Context) -> Iterator[str]:
+    def problems(cls, settings: Settings, context: Context) -> Iterator[Problem]:
         chunk, groups = settings.images_per_identity, len(context.group_names)
         needed = chunk * _MIN_IDENTITIES_PER_GROUP * groups
-        if context.batch_size % chunk:
-            yield (
-                f"batch_size {context.batch_size} is not a multiple of "
-                f"sampler.images_per_identity, {chunk}"
-            )
-        if context.batch_size < needed:
-            yield (
-                f"batch_size {context.batch_size} is too small for mated batches: {groups} groups "
-                f"x {_MIN_IDENTITIES_PER_GROUP} identities x {chunk} images need {needed}"
+        if (size := context.batch_size) % chunk:
+            text = f"batch_size {size} is not a multiple of sampler.images_per_identity, {chunk}"
+            yield Problem(text, "batch_size", "sampler.images_per_identity")
+        if size < needed:
+            yield Problem(
+                f"batch_size {size} is too small for mated batches: {groups} groups "
+                f"x {_MIN_IDENTITIES_PER_GROUP} identities x {chunk} images need {needed}",
+                "batch_size",
             )
         for group, name in enumerate(context.group_names):
             if context.identity_sizes[context.identity_groups == group].max() < 2:
-                yield f"group '{name}' has no mated pairs: each training identity has one image"
+                text = f"group '{name}' has no mated pairs: each training identity has one image"
+                yield Problem(text, "sampler")
 
     def epoch(self, identity: NDArray[np.int32], rng: np.random.Generator) -> Indices:
         steps = len(identity) // self.context.batch_size
@@ -94,10 +108,10 @@ class MatedSampler(Sampler):
         size = self.settings.images_per_identity
         has_mate = self.context.identity_sizes[identity[images]] > 1
         mated, lone = images[has_mate], rng.permutation(images[~has_mate])
-        # Identities with one image fill chunks together. They never take a batch's last mated one.
+        # Single-image identities share chunks. Each batch keeps at least one mated chunk.
         share = round(quota * steps * len(lone) / len(images))
         lone_count = min(share, (quota - 1) * steps, -(-len(lone) // size))
-        # None comes twice, since it would pass for its own mate. Other images fill the last chunk.
+        # A repeated image would count as its own mate, so other images pad the last chunk.
         lone = lone[: lone_count * size]
         lone = np.concatenate([lone, rng.choice(mated, lone_count * size - len(lone))])
         chunks = _draw_chunks(mated, identity, size, quota * steps - lone_count, rng)
@@ -121,7 +135,7 @@ class MatedSampler(Sampler):
 def _draw_chunks(
     images: Indices, identity: NDArray[np.int32], size: int, count: int, rng: np.random.Generator
 ) -> Indices:
-    """`count` chunks of one identity each. No image comes twice before all have come once."""
+    """`count` chunks of one identity each. No image repeats until all have been drawn."""
     passes = []
     while count > 0:
         shuffled = rng.permutation(images)

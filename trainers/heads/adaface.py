@@ -1,4 +1,4 @@
-"""AdaFace (Kim et al. 2022)."""
+"""The AdaFace head."""
 
 import math
 
@@ -13,19 +13,26 @@ _EPSILON = 1e-3
 
 
 class AdaFace(MarginHead):
-    """Adapts the margin to the embedding's norm, which stands in for image quality."""
+    """Adapts the margin to the embedding's norm, which stands in for image quality.
+
+    Paper: Kim et al., "AdaFace: Quality Adaptive Margin for Face Recognition", CVPR 2022.
+
+        z = clip(h (|f| - mean) / std, -1, 1)
+        target logit = s (cos(θ - m z) - m (1 + z))
+
+    |f| is the embedding's norm, detached and capped at 100. Its mean and std are moving averages
+    over batches. Follows the authors' code.
+    """
 
     name = "adaface"
-    margin: Tensor
-    concentration: Tensor
-    momentum: Tensor
-    norm_mean: Tensor
-    norm_std: Tensor
 
     class Settings(MarginHead.Settings):
         margin: float = Field(0.4, ge=0, le=1.5)
+        """m, the size of both the angular and the additive margin."""
         concentration: float = Field(0.333, ge=0)
+        """h, which scales the standardised norm before it is clipped."""
         momentum: float = Field(0.01, gt=0, le=1)
+        """The weight of each new batch in the moving mean and std of the norm."""
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
@@ -44,7 +51,7 @@ class AdaFace(MarginHead):
         self.norm_std.copy_(std)
 
     def _norm_statistics(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """This batch's norms, and the moving averages as they stand once it is counted."""
+        """This batch's norms, and their moving mean and std with this batch included."""
         norms = features.detach().norm(dim=1).clamp(_EPSILON, 100)
         mean = self.norm_mean + self.momentum * (norms.mean() - self.norm_mean)
         std = self.norm_std + self.momentum * (norms.std() - self.norm_std)

@@ -16,6 +16,8 @@ BELOW_ANY_COSINE = -2.0
 
 
 class Head(LossComponent):
+    """A classification loss over the training identities."""
+
     provides = frozenset({"margin"})
 
     def forward(self, features: Tensor, batch: Batch, margin: Tensor | None = None) -> Tensor:
@@ -26,22 +28,23 @@ class Head(LossComponent):
         raise NotImplementedError
 
     def additive_margin(self) -> Tensor | None:
-        """The head's margin, if all it does is subtract that from the target cosine."""
+        """The margin of a CosFace-style head, which MvCoM replaces. None for any other head."""
         return None
 
     def start_from(self, class_means: Tensor) -> None:
-        """Take on a trained backbone's unit mean embedding of each identity, [C, D]."""
+        """Initialise the class centres for fine-tuning, from unit mean embeddings [C, D]."""
 
 
 @dataclass(frozen=True)
 class Cosines:
-    """A batch against the class centres that its softmax runs over."""
+    """The cosines between a batch's embeddings and the class centres in its softmax."""
 
-    # Unit rows, [B, D] and [classes, D].
     samples: Tensor
+    """The normalised embeddings, [B, D]."""
     centres: Tensor
-    # Each sample's own class among them, as [B, 1].
+    """The normalised centres, [classes, D]: all of them, or those that Partial FC sampled."""
     column: Tensor
+    """The index of each sample's own class in `centres`, [B, 1]."""
     matrix: Tensor
 
     @property
@@ -50,25 +53,26 @@ class Cosines:
 
     @property
     def others(self) -> Tensor:
-        """The matrix with the targets put below every cosine."""
+        """The cosine matrix with each target entry masked by a value below -1."""
         return self.matrix.scatter(1, self.column, BELOW_ANY_COSINE)
 
 
 class CosineHead(Head):
-    """Cross-entropy on cosines to class centres, with the target cosine lowered."""
+    """Cross-entropy on scaled cosines to class centres. Subclasses supply margin and scale."""
 
     provides = Head.provides | {"cosines"}
-    priority: Tensor
 
     class Settings(Head.Settings):
-        # The share of the classes that each step's softmax runs over (PartialFC).
         sample_rate: float | None = Field(None, gt=0, le=1)
+        """The share of the classes in each step's softmax (Partial FC). The batch's own classes are
+        always among them. `none` uses all classes.
+        """
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__(settings, context)
         classes = len(context.identity_sizes)
         self.centres = nn.Parameter(0.01 * torch.randn(classes, context.embedding_size))
-        # Never fewer than a batch can hold, so that the shapes are fixed.
+        # Sample at least a batch's worth, so that its own classes fit in a fixed shape.
         sampled = max(int((settings.sample_rate or 1) * classes), context.batch_size)
         self._sampled = sampled if sampled < classes else None
         self.register_buffer("priority", torch.zeros(classes), persistent=False)
@@ -90,14 +94,15 @@ class CosineHead(Head):
         return self.lower(cosines.target, features, batch)
 
     def rivals(self, cosines: Cosines, lowered: Tensor) -> Tensor:
-        """The matrix whose other classes the target competes with."""
+        """The cosine matrix that supplies the non-target logits."""
         return cosines.matrix
 
     def logit_scale(self, features: Tensor) -> Tensor:
-        """One number, or one per sample as [B, 1]."""
+        """The factor from cosines to logits: a scalar, or one per sample as [B, 1]."""
         raise NotImplementedError
 
     def unit(self, rows: Tensor, are_centres: bool) -> Tensor:
+        """Normalise embeddings or class centres, so that their matmul gives cosines."""
         return functional.normalize(rows)
 
     def cosines(self, features: Tensor, batch: Batch) -> Cosines:
@@ -121,20 +126,20 @@ class CosineHead(Head):
 
 
 class MarginHead(CosineHead):
-    """A cosine head with one fixed scale."""
+    """A cosine head with a fixed scale. A subclass implements `lower` to apply its margin."""
 
     provides = CosineHead.provides | {"scale"}
-    scale: Tensor
 
     class Settings(CosineHead.Settings):
         scale: float = Field(64.0, gt=0)
+        """s, the factor that turns cosines into logits."""
 
     def logit_scale(self, features: Tensor) -> Tensor:
         return self.scale
 
 
 def add_angle(cosine: Tensor, margin: Tensor) -> Tensor:
-    """ArcFace's target, for one margin or one per sample."""
+    """ArcFace's target cosine, cos(θ + margin), for one margin or one per sample."""
     # Past an angle of pi the cosine rises again, so a plain offset takes over there.
     return torch.where(
         cosine > -margin.cos(), (cosine.acos() + margin).cos(), cosine - margin * margin.sin()
@@ -142,6 +147,9 @@ def add_angle(cosine: Tensor, margin: Tensor) -> Tensor:
 
 
 def mean_square_by_row(values: Tensor, rows: Tensor, counted: Tensor, size: int) -> Tensor:
-    """For each of `size` rows, over those of its values that are counted. 0 if there are none."""
+    """For each of `size` rows, the mean square of its `counted` values, or 0 if it has none.
+
+    `rows` gives the row that each entry of `values` belongs to.
+    """
     members = (torch.arange(size, device=rows.device)[:, None] == rows) & counted
     return (members * values.square()).sum(1) / members.sum(1).clamp(min=1)

@@ -1,4 +1,4 @@
-"""CIFP (Xu et al. 2021)."""
+"""The CIFP head."""
 
 import torch
 from pydantic import Field
@@ -9,13 +9,23 @@ from trainers.heads.base import BELOW_ANY_COSINE, Cosines, MarginHead, mean_squa
 
 
 class CIFP(MarginHead):
-    """CosFace with more margin for the samples that have the batch's closest other classes."""
+    """CosFace with more margin for the samples that cause the batch's false positives.
+
+    Paper: Xu et al., "Consistent Instance False Positive Improves Fairness in Face Recognition",
+    CVPR 2021.
+
+        target logit = s (cos θ - m - (1 + cos θ) q)
+
+    Take the batch's non-target cosines that do not exceed their sample's target cosine. T is the
+    threshold that a share of 1 / (C - 1) of them reach, for C classes. q is the mean square of the
+    sample's own such cosines above T, or 0 if it has none. Follows the authors' code.
+    """
 
     name = "cifp"
-    margin: Tensor
 
     class Settings(MarginHead.Settings):
         margin: float = Field(0.35, ge=0, le=2)
+        """m, the cosine margin that every sample gets."""
 
     def lowered(self, cosines: Cosines, features: Tensor, batch: Batch) -> Tensor:
         target, (size, classes) = cosines.target, cosines.matrix.shape
@@ -24,7 +34,7 @@ class CIFP(MarginHead):
                 cosines.matrix > target[:, None], BELOW_ANY_COSINE
             )
             rank = ((candidates > BELOW_ANY_COSINE).sum() + classes - 2) // (classes - 1)
-            # The rank never exceeds the batch size, so this many entries hold all that count.
+            # The rank never exceeds the batch size, so the top `size` entries suffice.
             closest, places = candidates.flatten().topk(size)
             threshold = closest.gather(0, (rank - 1).clamp(min=0)[None])
         rows, columns = places // classes, places % classes

@@ -1,4 +1,4 @@
-"""CurricularFace (Huang et al. 2020)."""
+"""The CurricularFace head."""
 
 import torch
 from pydantic import Field
@@ -11,14 +11,24 @@ from trainers.heads.base import Cosines
 
 
 class CurricularFace(ArcFace):
-    """ArcFace in which hard classes count for little at first, and for more as training goes on."""
+    """ArcFace in which hard classes count for little at first, and for more as training goes on.
+
+    Paper: Huang et al., "CurricularFace: Adaptive Curriculum Learning Loss for Deep Face
+    Recognition", CVPR 2020.
+
+        target logit = ArcFace's
+        other logit  = s x (t + x)    if that class's cosine x > cos(θ + m)
+                       s x            otherwise
+
+    t is a moving average of the batch's mean target cosine, and starts at 0. Follows the authors'
+    code.
+    """
 
     name = "curricularface"
-    momentum: Tensor
-    progress: Tensor
 
     class Settings(ArcFace.Settings):
         momentum: float = Field(0.01, gt=0, le=1)
+        """The weight of each new batch in the moving average t."""
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)

@@ -1,4 +1,4 @@
-"""After Domain Balancing (Cao et al. 2020). Its constants are unchecked, hence the name."""
+"""The margin of Domain Balancing. The adapter of the same name is its residual module."""
 
 import torch
 from pydantic import Field
@@ -10,21 +10,31 @@ from trainers.heads.base import BELOW_ANY_COSINE, MarginHead
 
 
 class DomainBalancingLike(MarginHead):
-    """CosFace with more margin for identities whose centres have few close neighbours."""
+    """CosFace with more margin for identities whose centres have few close neighbours.
+
+    Paper: Cao et al., "Domain Balancing: Face Recognition on Long-Tailed Domains", CVPR 2020.
+
+        β = rarity_scale / max(1, log Σ_k exp(s cos(W_y, W_k)))
+        target logit = s (cos θ - β m)
+
+    W_y is the centre of the sample's class, and k runs over its nearest other centres. β has no
+    gradient. Our stand-in, written from third parties' accounts: its constants are unchecked.
+    """
 
     name = "domain_balancing_like"
     provides = MarginHead.provides | {"domain_rarity"}
-    margin: Tensor
-    rarity_scale: Tensor
-    neighbours: Tensor
 
     class Settings(MarginHead.Settings):
         margin: float = Field(0.35, ge=0, le=2)
+        """m, the cosine margin before it is multiplied by β."""
         rarity_scale: float = Field(5.5, gt=0)
+        """The numerator of β."""
         neighbours: int = Field(100, ge=1, le=1000)
+        """How many of the nearest other centres the sum runs over."""
 
     @torch.no_grad()
     def rarity(self, batch: Batch) -> Tensor:
+        """Each sample's β, as [B]."""
         centres = functional.normalize(self.centres)
         others = (centres[batch.identity] @ centres.T).scatter(
             1, batch.identity[:, None], BELOW_ANY_COSINE

@@ -9,23 +9,29 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from analysis.errors import suggest
-from trainers.component import Batch, Context
+from trainers.component import Batch, Context, Problem
 from trainers.data.variations import GROUP
 from trainers.heads.base import Cosines, MarginHead, add_angle
 
 
 class GroupMargins(MarginHead):
-    """ArcFace or CosFace with a margin of its own for each group."""
+    """ArcFace or CosFace with a separate margin for each group.
+
+        target logit = ArcFace's or CosFace's, with the margin m_d of the sample's group d
+
+    It follows no paper. Search `head.margins.<group>` to let the tuner choose the margins.
+    """
 
     name = "group_margins"
     needs = frozenset({"groups"})
-    by_group: Tensor
 
     class Settings(MarginHead.Settings):
         form: Literal["arcface", "cosface"] = "arcface"
-        # For the groups that `margins` does not name.
+        """Whether the margin is added to the angle (`arcface`) or subtracted from the cosine."""
         margin: float = Field(0.5, ge=0, le=1.5)
+        """The margin of every group that `margins` does not name."""
         margins: dict[str, Annotated[float, Field(ge=0, le=1.5)]] = Field(default_factory=dict)
+        """m_d by group name. Each `margins.<group>` is a key that can be searched."""
 
     @classmethod
     def complete(
@@ -48,10 +54,8 @@ class _AdaptedMargins(MarginHead):
     """ArcFace whose margins follow how hard each group's samples were in the last epoch."""
 
     needs = frozenset({"groups"})
-    margin: Tensor
-    by_group: Tensor
-    # Per group: this epoch's sum of difficulties, and its count of images.
     tally: Tensor
+    """This epoch's sum of difficulties and count of images, as [2, groups]."""
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__(settings, context)
@@ -60,6 +64,7 @@ class _AdaptedMargins(MarginHead):
         self.register_buffer("tally", torch.zeros(2, groups), persistent=False)
 
     def difficulty(self, cosines: Cosines) -> Tensor:
+        """How hard each sample is, as [B]. `adapt` gets the epoch's mean for each group."""
         raise NotImplementedError
 
     def adapt(self, difficulties: Tensor) -> Tensor:
@@ -81,16 +86,27 @@ class _AdaptedMargins(MarginHead):
 
 
 class RamFaceLike(_AdaptedMargins):
-    """Margins in proportion to each group's mean target angle, and a group classifier."""
+    """Margins in proportion to each group's mean target angle, and a group classifier.
+
+    Paper: Yang et al., "RamFace: Race Adaptive Margin Based Face Recognition for Racial Bias
+    Mitigation", IJCB 2021.
+
+        m_d = m clip(θ_d / mean over groups of θ_d, 1 - spread, 1 + spread)
+        loss = ArcFace with margin m_d + weight * cross-entropy of a linear group classifier
+
+    θ_d is the mean target angle of group d in the previous epoch. Our stand-in, written from the
+    paper's abstract.
+    """
 
     name = "ramface_like"
-    spread: Tensor
-    weight: Tensor
 
     class Settings(MarginHead.Settings):
         margin: float = Field(0.5, ge=0, le=0.75)
+        """m, every group's angular margin in the first epoch, in radians."""
         spread: float = Field(0.4, ge=0, le=1)
+        """How far a group's margin may move from m, as a share of m."""
         weight: float = Field(0.1, ge=0)
+        """The weight of the group classifier's loss."""
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
@@ -109,26 +125,39 @@ class RamFaceLike(_AdaptedMargins):
 
 
 class RLRBNLike(_AdaptedMargins):
-    """Steps a group's margin up while it is less well separated than a fixed group, else down."""
+    """Raises a group's margin while it is less well separated than an anchor group.
+
+    Paper: Wang and Deng, "Mitigating Bias in Face Recognition Using Skewness-Aware Reinforcement
+    Learning", CVPR 2020.
+
+        h_d = mean over group d's samples of (highest non-target cosine - cos θ)
+        after each epoch: m_d = clip(m_d + step * sign(h_d - h_anchor), margin, max_margin)
+
+    The loss is ArcFace with margin m_d. Our stand-in, written from the paper's abstract: this
+    greedy rule replaces its Q-learning. To let the tuner choose instead, use `group_margins`.
+    """
 
     name = "rl_rbn_like"
-    max_margin: Tensor
-    step: Tensor
 
     class Settings(MarginHead.Settings):
         margin: float = Field(0.3, ge=0, le=1.5)
+        """The first and lowest angular margin of every group, in radians."""
         max_margin: float = Field(0.6, ge=0, le=1.5)
+        """The highest margin that a group can reach."""
         step: float = Field(0.1, gt=0)
-        # The group that keeps `margin`. By default, the one with the most images.
+        """How far a group's margin moves after each epoch."""
         anchor: str | None = None
+        """The group that keeps `margin`. `none` is the group with the most training images."""
 
     @classmethod
-    def problems(cls, settings: Settings, context: Context) -> Iterator[str]:
+    def problems(cls, settings: Settings, context: Context) -> Iterator[Problem]:
         if settings.max_margin < settings.margin:
-            yield "head.max_margin must be at least head.margin"
+            keys = ("head.max_margin", "head.margin")
+            yield Problem("head.max_margin must be at least head.margin", *keys)
         if settings.anchor is not None and settings.anchor not in context.group_names:
             advice = suggest(settings.anchor, context.group_names)
-            yield f"head.anchor: there is no group '{settings.anchor}'. {advice}"
+            text = f"head.anchor: there is no group '{settings.anchor}'. {advice}"
+            yield Problem(text, "head.anchor")
 
     def difficulty(self, cosines: Cosines) -> Tensor:
         return cosines.others.amax(1) - cosines.target

@@ -1,4 +1,4 @@
-"""LabellessFace (Ohki et al. 2024)."""
+"""The LabellessFace head."""
 
 import torch
 from pydantic import Field
@@ -10,19 +10,35 @@ from trainers.heads.base import add_angle
 
 
 class LabellessFace(ArcFace):
-    """ArcFace with more margin for the identities that the last epoch recognised least well."""
+    """ArcFace with more margin for the identities that the last epoch recognised least well.
+
+    Paper: Ohki et al., "LabellessFace: Fair Metric Learning for Face Recognition without Attribute
+    Labels", IJCB 2024.
+
+        F_c = P_c - mean over identities of P_c
+        d_c = 2 / (1 + exp(gamma F_c))      if F_c < 0
+              2 / (1 + exp(gamma h F_c))    otherwise
+        target logit = ArcFace's, with the margin d_c m
+
+    P_c is the mean softmax probability of the true class over identity c's images, and d_c starts
+    at 1. Follows the authors' poster, with one difference: we accumulate P_c during the epoch, from
+    logits without the margin, where its diagram measures P_c afterwards. The defaults of
+    `steepness` and `harmony` have not been checked against the paper.
+    """
 
     name = "labellessface"
-    steepness: Tensor
-    harmony: Tensor
-    coefficients: Tensor
-    # Per identity: this epoch's sum of true-class probabilities, and its count of images.
     tally: Tensor
+    """This epoch's sum of true-class probabilities and count of images, as [identities, 2]."""
 
     class Settings(ArcFace.Settings):
         margin: float = Field(0.5, ge=0, le=0.75)
+        """m, the angular margin of an identity with average P_c, in radians."""
         steepness: float = Field(10.0, ge=0)
+        """gamma: how sharply the margin responds to F_c. 0 gives plain ArcFace."""
         harmony: float = Field(1.0, ge=0, le=1)
+        """h: how much margin the identities with above-average P_c lose. At 0 they keep m. At 1
+        they lose as much as those equally far below the average gain.
+        """
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)

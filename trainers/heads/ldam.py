@@ -1,4 +1,4 @@
-"""LDAM (Cao et al. 2019), on CosFace."""
+"""The LDAM head."""
 
 from pydantic import Field
 from torch import Tensor
@@ -8,15 +8,23 @@ from trainers.heads.base import MarginHead
 
 
 class LDAM(MarginHead):
-    """Subtracts a margin that is largest for the identity with the fewest images."""
+    """Subtracts a margin that is largest for the identity with the fewest images.
+
+    Paper: Cao et al., "Learning Imbalanced Datasets with Label-Distribution-Aware Margin Loss",
+    NeurIPS 2019.
+
+        target logit = s (cos θ - m (n_min / n)^(1/4))
+
+    n is the identity's number of training images, and n_min the smallest n. Follows the authors'
+    code, which uses s = 30.
+    """
 
     name = "ldam"
     provides = MarginHead.provides | {"class_volume_margin"}
-    margin: Tensor
-    shares: Tensor
 
     class Settings(MarginHead.Settings):
         margin: float = Field(0.5, ge=0, le=2)
+        """m, the cosine margin of the identity with the fewest images."""
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)

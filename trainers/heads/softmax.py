@@ -10,7 +10,12 @@ from trainers.heads.base import Head, MarginHead
 
 
 class NormalisedSoftmax(MarginHead):
-    """Scaled cosines with no margin."""
+    """Scaled cosines with no margin.
+
+        target logit = s cos θ
+
+    It equals ArcFace and CosFace at a margin of 0.
+    """
 
     name = "softmax"
 
@@ -22,18 +27,27 @@ class NormalisedSoftmax(MarginHead):
 
 
 class CenterFace(Head):
-    """Plain softmax, and a pull towards each identity's running mean (Wen et al. 2016)."""
+    """Plain softmax, plus a pull towards each identity's running mean embedding.
+
+    Paper: Wen et al., "A Discriminative Feature Learning Approach for Deep Face Recognition", ECCV
+    2016.
+
+        loss = cross-entropy(W f + b) + (λ / 2) |f - c|^2
+        after each step: c += alpha Σ (f - c) / (1 + count)
+
+    f is the raw embedding and c its identity's centre. The sum and the count are over that
+    identity's samples in the batch. Follows the paper.
+    """
 
     name = "centerface"
-    # Its logits are no cosines, so there is nothing to subtract a margin from.
+    # Its logits are not cosines, so no other component can subtract a margin from them.
     provides = frozenset()
-    weight: Tensor
-    rate: Tensor
-    means: Tensor
 
     class Settings(Head.Settings):
         weight: float = Field(0.003, ge=0)
+        """λ, the weight of the centre loss."""
         rate: float = Field(0.5, gt=0, le=1)
+        """alpha, the rate at which the centres move."""
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)

@@ -15,12 +15,12 @@ from trainers.step import Step
 class Epoch:
     """What a meta-learner needs to draw batches of its own."""
 
-    # The run's steps that make up this epoch.
     steps: range
+    """The numbers of this epoch's steps, counted from the start of the run."""
     seed: int
     train: Feeder
-    # Of `data.meta`, or of the held-out images. It feeds whole batches to every worker.
     meta: Feeder | None
+    """Feeds `data.meta` or the held-out images. Every rank gets whole batches, not shards."""
 
     def meta_batches(self, size: int) -> Batches:
         """For each step, random images of the meta set and their labels."""
@@ -30,25 +30,27 @@ class Epoch:
 
 
 class Meta(LossComponent):
-    """Its parameters are its own to train: the run's optimiser leaves them alone.
+    """A meta-learner, which sets each sample's margin or weight before the loss is computed.
 
-    If it names any `variations`, it gets `data.meta` as its meta set.
+    It must train its own parameters, which the run's optimiser leaves alone. If it names any
+    `variations`, it gets `data.meta` as its meta set.
     """
 
     @classmethod
     def images_held_out(cls, settings: Any) -> int:
-        """How many images of each training identity it takes as its meta set instead."""
+        """How many images of each training identity form its meta set, in place of `data.meta`."""
         return 0
 
     @classmethod
     def extra_passes(cls, settings: Any, context: Context) -> float:
-        """What it adds to a step, in forward passes of a batch. Only estimates use it."""
+        """Its cost per step, in forward passes of a batch. Only `plan`'s estimates use it."""
         return 0
 
     def before_epoch(self, epoch: Epoch) -> None:
-        pass
+        """Prepare the epoch, for example by opening a stream of meta batches."""
 
     def forward(self, step: Step) -> Adjustment:
+        """The margins or weights for this step's whole batch. They must agree on all ranks."""
         raise NotImplementedError
 
     def after_update(self, step: Step) -> None:

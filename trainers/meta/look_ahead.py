@@ -24,7 +24,7 @@ from trainers.step import Step
 
 # A vector in the space of the network's weights, by parameter name.
 Direction = Mapping[str, Tensor]
-# What an adapter may provide that the formula above does not cover.
+# The `excludes` of a meta-learner that uses `LookAhead`: adapters that the formula does not cover.
 INEXACT_WITH = {
     "network_margin": "its look-ahead is exact only if no margin comes from the network",
     "group_routing": "its meta batches would each need routing by group",
@@ -33,6 +33,12 @@ _HEAD = "head."
 
 
 class LookAhead:
+    """One step's pseudo-update, and the meta gradients that pass through it.
+
+    Call `direction` for each meta loss to get u, then `gradient` to turn u into a gradient with
+    respect to the samples' margins or weights.
+    """
+
     def __init__(
         self,
         step: Step,
@@ -54,7 +60,7 @@ class LookAhead:
         self._slopes = torch.autograd.grad(loss, inputs, create_graph=True)
 
         self._weights = _neck_parameters(step) if neck_only else _trainable(step)
-        # Through the step's own graph, which the real update goes on to use.
+        # Backpropagate through the step's graph, and retain it for the real update.
         linearised = (step.features * self._slopes[0].detach()).sum()
         if step.adjustment.loss is not None:
             linearised = linearised + step.adjustment.loss
@@ -78,7 +84,7 @@ class LookAhead:
         `inputs` is this worker's shard: images, or feature maps if only the neck looks ahead.
         """
         network = self._step.network
-        # Batch statistics would centre away the very skew that the batch was mined for.
+        # Eval mode: batch statistics would normalise away the skew that the batch was mined for.
         with network.evaluating():
             features = functional_call(network, self._ahead, (inputs, self._neck_only))
         loss = meta_loss(network.worker.gather(features))
@@ -89,8 +95,8 @@ class LookAhead:
         """d(meta loss)/d(values) as [B], for the meta loss whose `direction` this is."""
         step = self._step
         inputs = (step.feature_map if self._neck_only else step.images).detach()
-        # In training mode, because BatchNorm's coupling of the samples is part of J. On copies
-        # of the running statistics, because those must change once a step.
+        # Stay in training mode, because BatchNorm's coupling of the samples is part of J. Use
+        # copies of the running statistics, which must be updated only once a step.
         state = {name: buffer.clone() for name, buffer in step.network.named_buffers()}
         with torch.no_grad(), forward_ad.dual_level():
             for name, weight in self._weights.items():
@@ -112,7 +118,7 @@ class LookAhead:
 
 
 def finite(gradients: Tensor) -> Tensor:
-    """Float16 overflows while its loss scale settles. Such a step learns nothing."""
+    """The gradients, or zeros if any overflowed, as in float16 while the loss scale settles."""
     return torch.where(gradients.isfinite().all(), gradients, 0)
 
 
@@ -128,7 +134,7 @@ def _trainable(step: Step) -> Direction:
 
 
 def _neck_parameters(step: Step) -> Direction:
-    """Those that the neck's output depends on. Backbones name their layers as they please."""
+    """The parameters that the neck uses, found by autograd since layers' names vary."""
     weights = _trainable(step)
     with step.network.evaluating():
         probe = step.network.neck(step.feature_map[:1].detach()).sum()

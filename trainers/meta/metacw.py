@@ -1,10 +1,9 @@
-"""MetaCW (Jamal et al. 2020): class-balanced weights, plus a meta-learned weight per sample."""
+"""MetaCW: class-balanced weights, plus a meta-learned weight per sample."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from pydantic import Field
-from torch import Tensor
 
 from trainers.component import Context
 from trainers.meta.base import Epoch, Meta
@@ -16,22 +15,41 @@ from trainers.weightings import class_balanced_weights
 
 
 class MetaCW(Meta):
-    """More weight for the samples whose step helps held-out images of the training identities."""
+    """More weight for the samples whose step helps held-out images of the training identities.
+
+    Paper: Jamal et al., "Rethinking Class-Balanced Methods for Long-Tailed Visual Recognition from
+    a Domain Adaptation Perspective", CVPR 2020.
+
+        W' = W - η d/dW Σ_j w_j loss_j
+        weight of sample j = max(0, w_j - τ d L_meta(W') / d w_j)
+
+    w_j is the weight that `class_balanced` gives, and W holds the backbone's and the head's
+    parameters. The pseudo-update descends the sum of the losses, not their mean. L_meta is the
+    head's mean loss on a batch of held-out images. Its gradient is exact, by the same forward-mode
+    pass as MvCoM's.
+
+    The meta set is `held_out` images of each training identity, and `data.meta` is ignored. The
+    trial does not train on those images, but a `pretrain` stage does, because trials share it.
+    Follows the authors' code; clipping the weights at 0 is ours.
+    """
 
     name = "metacw"
     excludes: ClassVar[Mapping[str, str]] = {
         **INEXACT_WITH,
         "class_weights": "it has the class-balanced weights built in",
     }
-    lr: Tensor
-    class_weights: Tensor
 
     class Settings(Meta.Settings):
         beta: float = Field(0.9999, ge=0, lt=1)
+        """β of the class-balanced weights."""
         lr: float = Field(0.01, ge=0)
+        """τ, the meta learning rate. 0 is a control with class-balanced weights on the same images.
+        """
         inner_lr: float | None = Field(None, gt=0)
-        # Images of each identity that make up the meta set, and are not trained on.
+        """η, the rate of the pseudo-update. `none` is the optimiser's current learning rate."""
         held_out: int = Field(1, ge=1)
+        """How many images of each identity form the meta set. Each keeps at least two for training.
+        """
 
     @classmethod
     def images_held_out(cls, settings: Settings) -> int:

@@ -1,4 +1,4 @@
-"""MvCoM (Liu et al. 2022): a class-volume margin, plus a meta-learned residual per variation."""
+"""MvCoM: a class-volume margin, plus a meta-learned residual per variation."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from analysis.io.tables import column_key
-from trainers.component import AutoVariations, Batch, Context
+from trainers.component import AutoVariations, Batch, Context, Problem
 from trainers.heads.cosface import CosFace
 from trainers.identifiers import random_stream
 from trainers.meta.base import Epoch, Meta
@@ -25,7 +25,44 @@ _RMS_MOMENTUM = 0.99
 
 
 class MvCoM(Meta):
-    """Larger margins for identities with few images, and for samples that a meta set favours."""
+    """Larger margins for identities with few images, and for samples that a meta set favours.
+
+    Paper: Liu et al., "Learning to Learn across Diverse Data Biases in Deep Face Recognition", CVPR
+    2022.
+
+        m_j = clip(base_margin + alpha / n_j^(1/4) + Σ_k λ_k r_jk, 0, 0.8)
+        target logit = s (cos θ_j - m_j)
+
+    Sample j's identity has n_j training images. k runs over the variations, such as group, pose,
+    blur and occlusion, and r_jk is a residual margin. Under `cosface` and `softmax`, m_j replaces
+    the head's margin. Any other head keeps its own, and its target cosine is lowered by m_j less
+    the mean of alpha / n^(1/4) over the training images.
+
+    Each variation has a linear classifier g_k on the normalised embedding. The meta set,
+    `data.meta`, shares no identity with training and supplies only variation labels. Each meta step
+    computes the residuals afresh:
+
+    1. Pseudo-update a copy of the backbone's weights W by plain SGD on the training loss L, with
+       all residuals at 0.
+    2. Embed a random pool from the meta set. For each variation, let each training sample in turn
+       take the unused pool sample whose g_k logits lie farthest from its own.
+    3. Differentiate L_k, the cross-entropy of g_k on those samples at W', with respect to each
+       margin, and descend.
+    4. Take the real step from W, with the new margins held constant.
+    5. Train each g_k on a training batch in which all classes of its variation are equally likely.
+
+        W' = W - η dL(W, m) / dW
+        G_jk = d L_k(W') / d m_j
+        r_jk = -τ G_jk / RMS_k    with `scaling: normalised`
+               -τ λ_k G_jk        with `scaling: raw`
+
+    RMS_k is a moving average of the batch's root mean square of G_jk. Each r_jk is then clipped as
+    `clip` says.
+
+    Written from an imperfect translation of the paper, which gives no rates, and for which we found
+    no code. These are ours: one gradient per variation, the normalisation, the clipping, the pool,
+    the classifiers' optimiser, and the use with angular heads.
+    """
 
     name = "mvcom"
     needs = frozenset({"margin"})
@@ -34,32 +71,54 @@ class MvCoM(Meta):
         "class_volume_margin": "both give identities with few images a larger margin",
     }
     look_ahead: type[LookAhead] = LookAhead
-    lr: Tensor
-    max_residual: Tensor
-    weights: Tensor
-    class_margins: Tensor
-    mean_class_margin: Tensor
-    gradient_rms: Tensor
 
     class Settings(Meta.Settings):
         alpha: float = Field(0.45, ge=0, le=2)
+        """The size of the class-volume margin, alpha / n^(1/4)."""
         base_margin: float = Field(0.0, ge=0, le=_MAX_MARGIN)
+        """A constant that is added to every margin. The paper has none."""
         variations: AutoVariations = "auto"
+        """The variations k. `auto` takes those of `group`, `pose`, `blur` and `occlusion` that have
+        labels. Any column of a label table can be named too. `blur` and `occlusion` get their
+        labels from `augment`. Naming one that has no labels is an error.
+        """
         weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+        """λ_k by variation, as `weights.<variation>`. A variation that is not named has weight 1.
+        """
         lr: float = Field(0.2, ge=0)
-        # None is the current learning rate.
+        """τ, the meta learning rate. Under `normalised` scaling it is the residuals' typical size.
+        0 is the control with the class margin only, and needs no meta set.
+        """
         inner_lr: float | None = Field(0.03, gt=0)
+        """η, the rate of the pseudo-update. `none` is the optimiser's current learning rate."""
         classifier_lr: float = Field(0.03, gt=0)
+        """Adam's learning rate for the classifiers g_k."""
         scaling: Literal["normalised", "raw"] = "normalised"
+        """`normalised` divides the meta gradient by its running RMS. `raw` is the paper's form,
+        whose residuals shrink as η falls and as the batch grows.
+        """
         clip: Literal["positive", "symmetric"] | None = "positive"
+        """`positive` keeps each residual between 0 and `max_residual`, and `symmetric` within
+        `max_residual` of 0. `none` leaves it unclipped.
+        """
         max_residual: float = Field(0.3, gt=0)
+        """The bound that `clip` puts on each r_jk."""
         warmup: float | None = Field(None, ge=0)
+        """Epochs before the first meta step, with the class margin only, while the classifiers
+        learn. `none` is one epoch, or a third of the run if that is shorter.
+        """
         shuffle: bool = False
-        # These four trade exactness or frequency for speed.
+        """A control: shuffle the residuals among the batch's samples."""
         every: int = Field(1, ge=1)
+        """Take a meta step every so many steps, with r = 0 in between. The gradient stays exact."""
         batch_size: int | None = Field(None, ge=1)
+        """The size of the mined batches and of the classifiers' batches. `none` is the trial's."""
         pool: int = Field(4, ge=1)
+        """The size of the pool that is mined, as a multiple of the mined batch."""
         layers: Literal["all", "neck"] = "all"
+        """Which weights the pseudo-update moves. `neck` moves only the layers after the
+        convolutions, which is cheaper but approximates the gradient.
+        """
 
     @classmethod
     def complete(
@@ -82,18 +141,20 @@ class MvCoM(Meta):
 
     @classmethod
     def variations(cls, settings: Settings) -> Sequence[str]:
-        """None for the control, which has only the class margin and so needs no meta set."""
+        """Empty for the control with `lr: 0`, which therefore needs no meta set."""
         return settings.variations if settings.lr else ()
 
     @classmethod
-    def problems(cls, settings: Settings, context: Context) -> Iterator[str]:
+    def problems(cls, settings: Settings, context: Context) -> Iterator[Problem]:
         if (settings.warmup or 0) >= context.epochs and cls.variations(settings):
-            yield f"meta.warmup {settings.warmup:g} leaves none of the {context.epochs} epochs"
+            text = f"meta.warmup {settings.warmup:g} leaves none of the {context.epochs} epochs"
+            yield Problem(text, "meta.warmup", "epochs")
         size = settings.batch_size or context.batch_size
         if size > context.batch_size or size % context.workers:
-            yield (
+            yield Problem(
                 f"meta.batch_size {size} must be at most batch_size, {context.batch_size}, and a "
-                f"multiple of the {context.workers} worker(s)"
+                f"multiple of the {context.workers} worker(s)",
+                "meta.batch_size",
             )
 
     @classmethod
@@ -159,7 +220,10 @@ class MvCoM(Meta):
         return self._tally.curves()
 
     def offset(self, step: Step, margin: Tensor) -> Tensor:
-        """The margin replaces an additive one. Any other head keeps its own, on average."""
+        """What to subtract from the target cosine on top of the head's own margin.
+
+        `margin` replaces a CosFace-style margin. Any other head keeps its own margin on average.
+        """
         own = step.objective.head.additive_margin()
         return margin.clamp(0, _MAX_MARGIN) - (self.mean_class_margin if own is None else own)
 
@@ -192,7 +256,7 @@ class MvCoM(Meta):
         """For each variation, its classifier's loss gradient on a batch mined from the pool."""
         network, worker = step.network, step.network.worker
         with torch.no_grad(), network.evaluating():
-            # In parts of the training batch's size, which is known to fit in memory.
+            # Embed in chunks of the training batch's size, which is known to fit in memory.
             maps = [network.trunk(part) for part in worker.shard(images).split(len(step.images))]
             features = worker.gather(torch.cat([network.neck(part) for part in maps]))
             inputs = worker.gather(torch.cat(maps)) if self.settings.layers == "neck" else images

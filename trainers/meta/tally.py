@@ -1,4 +1,4 @@
-"""Sums up an epoch of meta steps on the device, and reads it out once."""
+"""The curves that a meta-learner logs for each epoch."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,8 @@ from analysis.results.residual_curves import RESIDUAL, SHARE, class_curve
 
 
 class Tally:
+    """Accumulates an epoch's statistics on the device, so that no step waits to read them."""
+
     def __init__(self, classes: Mapping[str, Sequence[str]]) -> None:
         self._classes = classes
         self._scalars: dict[str, list[Tensor]] = defaultdict(list)

@@ -13,6 +13,8 @@ from trainers.objective import labelled_cross_entropy
 
 
 class VariationClassifiers(nn.Module):
+    """MvCoM's classifiers g_k, with their own optimiser, whose state is checkpointed with them."""
+
     def __init__(
         self, classes: Mapping[str, Sequence[str]], embedding_size: int, lr: float
     ) -> None:
@@ -20,7 +22,7 @@ class VariationClassifiers(nn.Module):
         # By position, since a column's name may not be a valid name for a module.
         self._positions = {name: position for position, name in enumerate(classes)}
         self.layers = nn.ModuleList(nn.Linear(embedding_size, len(c)) for c in classes.values())
-        # From zero, the weights hold only what was learned, however few steps there have been.
+        # Start at zero, so that random weights do not steer the mining in the first steps.
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
         self._optimizer = torch.optim.Adam(self.parameters(), lr)
@@ -32,7 +34,7 @@ class VariationClassifiers(nn.Module):
         return labelled_cross_entropy(self(variation, features), labels)
 
     def learn(self, batches: Mapping[str, tuple[Tensor, Tensor]]) -> dict[str, Tensor]:
-        """Take a step on each variation's embeddings and labels. Returns the accuracies before."""
+        """Take one step on each variation's embeddings and labels. Returns prior accuracies."""
         accuracies = {
             name: (self(name, features).argmax(1) == labels).float().mean()
             for name, (features, labels) in batches.items()

@@ -15,11 +15,13 @@ BEYOND_ANY_COSINE = 4.0
 
 
 class PairLoss(LossComponent):
+    """A loss on the pairs within a batch, which is added to the head's loss."""
+
     needs = frozenset({"mated_pairs"})
-    weight: Tensor
 
     class Settings(LossComponent.Settings):
         weight: float = Field(1.0, ge=0)
+        """λ, the weight of this loss beside the head's. 0 is a control with the same batches."""
 
     def forward(self, features: Tensor, batch: Batch) -> Tensor:
         """A loss per anchor, from embeddings [B, D]. The objective multiplies it by `weight`."""
@@ -28,7 +30,7 @@ class PairLoss(LossComponent):
 
 @dataclass(frozen=True)
 class Pairs:
-    """Every pair in a batch, as [anchor, other] matrices."""
+    """Every pair in a batch, as [anchor, other] matrices: cosines, and mated and impostor masks."""
 
     similarity: Tensor
     positive: Tensor
@@ -51,5 +53,5 @@ class Pairs:
 
 
 def masked_logsumexp(values: Tensor, mask: Tensor) -> Tensor:
-    """Per row, over the masked entries. An empty row is hugely negative, yet finite."""
+    """Each row's logsumexp where `mask` is true. An empty row is very negative, but finite."""
     return values.masked_fill(~mask, -1e30).logsumexp(1)

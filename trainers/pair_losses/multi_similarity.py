@@ -1,4 +1,4 @@
-"""The multi-similarity loss (Wang et al. 2019)."""
+"""The multi-similarity loss."""
 
 import torch
 from pydantic import Field
@@ -9,19 +9,30 @@ from trainers.pair_losses.base import PairLoss, Pairs, masked_logsumexp
 
 
 class MultiSimilarity(PairLoss):
-    """Soft-weighted pairs near the boundary between an anchor's positives and negatives."""
+    """Soft-weighted pairs near the boundary between an anchor's positives and negatives.
+
+    Paper: Wang et al., "Multi-Similarity Loss with General Pair Weighting for Deep Metric
+    Learning", CVPR 2019.
+
+        L(a) = log(1 + Σ_p exp(-alpha (S_ap - base))) / alpha
+             + log(1 + Σ_n exp(β (S_an - base))) / β
+
+    S is the cosine. The sums run over the negatives with S_an > min S_ap - `window`, from any
+    group, and the positives with S_ap < max S_an + `window`. The loss is 0 if either set is empty.
+    Follows the authors' code.
+    """
 
     name = "multi_similarity"
-    alpha: Tensor
-    beta: Tensor
-    base: Tensor
-    window: Tensor
 
     class Settings(PairLoss.Settings):
         alpha: float = Field(2.0, gt=0)
+        """The sharpness of the weighting of positives."""
         beta: float = Field(40.0, gt=0)
+        """β, the sharpness of the weighting of negatives."""
         base: float = Field(0.5, ge=-1, le=1)
+        """The cosine that positives are pulled above, and negatives pushed below."""
         window: float = Field(0.1, gt=0, le=2)
+        """The mining margin. A larger one keeps more pairs."""
 
     def forward(self, features: Tensor, batch: Batch) -> Tensor:
         pairs = Pairs.within(features, batch)

@@ -1,4 +1,4 @@
-"""Writes a backbone for use elsewhere."""
+"""Exports a backbone as a PyTorch state dict or as ONNX."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from trainers.backbones.base import Embedder
 ONNX_INPUT, ONNX_OUTPUT = "data", "embedding"
 _ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 _ONNX_OPSET = 18
-# Of an embedding's length. Folding BatchNorm into convolutions changes only the rounding.
+# Relative to an embedding's norm. Folding BatchNorm into convolutions changes only rounding.
 _ONNX_TOLERANCE = 1e-3
 
 
@@ -32,7 +32,7 @@ def require_onnx() -> None:
 
 
 def write_onnx(backbone: Embedder, path: Path) -> float:
-    """One file that takes batches of any size. Returns how far it is from PyTorch, relatively."""
+    """Write one file for any batch size. Returns its largest relative error against PyTorch."""
     # onnxruntime reports its use to its maker unless this is set before it loads.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -54,7 +54,7 @@ def write_onnx(backbone: Embedder, path: Path) -> float:
             verbose=False,
         )
     assert program is not None
-    # The exporter's notes hold stack traces, with the paths of whoever exported.
+    # The nodes' metadata holds stack traces, which would leak the user's file paths.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     path.write_bytes(program.model_proto.SerializeToString())

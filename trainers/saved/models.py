@@ -12,7 +12,7 @@ import torch
 
 from analysis.errors import InputError, name_some
 from trainers import registry
-from trainers.adapters.base import GROUP_NAMES
+from trainers.adapters.base import GROUP_NAMES, wrapped
 from trainers.backbones.base import Embedder, in_channels_last
 from trainers.backbones.iresnet import IResNet
 from trainers.component import Context
@@ -26,7 +26,7 @@ _USUAL_SIZES = (112, *range(16, 257, 16), *range(8, 257, 16))
 
 
 class _IResNet200(IResNet):
-    """arcface_torch trains it. It can be loaded here, but is no choice for a study."""
+    """arcface_torch's `r200`, which can be loaded and scored but not trained in a study."""
 
     name = "iresnet200"
     depths = (6, 26, 60, 6)
@@ -34,20 +34,23 @@ class _IResNet200(IResNet):
 
 @dataclass(frozen=True)
 class SavedModel:
-    # The file of weights.
+    """What is needed to rebuild a saved network. `describe_model` makes one from a path."""
+
     path: Path
-    # Of the tensors, whatever file they are saved in.
+    """The file of weights."""
     fingerprint: str
+    """A hash of the tensors, which does not depend on the file that holds them."""
     backbone: str
     image_size: int
-    # The backbone's settings by name.
     settings: Mapping[str, Any] = field(hash=False)
-    # Where a plug-in backbone's module is.
+    """The backbone's settings by name."""
     plugins: Path | None = None
-    # An adapter that the embeddings pass through, its settings, and the groups that it knows.
+    """The folder that holds a plug-in's module."""
     adapter: str | None = None
+    """The adapter that the embeddings pass through, if any."""
     adapter_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     groups: tuple[str, ...] = ()
+    """The groups that the adapter was trained on."""
 
     @property
     def routes_by_group(self) -> bool:
@@ -57,9 +60,9 @@ class SavedModel:
 def describe_model(
     path: Path, *, image_size: int | None = None, plugins: Path | None = None
 ) -> SavedModel:
-    """What a trial's recipe says of its weights, or else what their shapes imply.
+    """Identify a saved network from its trial's recipe, or else from its tensors' shapes.
 
-    A recipe that names a plug-in backbone imports it only from the folder `plugins`.
+    A plug-in that the recipe names is imported only from the folder `plugins`.
     """
     weights = _weights_file(path)
     fingerprint, shapes = summarise_weights(weights)
@@ -83,7 +86,7 @@ def describe_model(
 
 
 def load_backbone(model: SavedModel, worker: Worker, batch_size: int = BATCH_SIZE) -> Embedder:
-    """In evaluation mode on the worker's device, in float32 whatever the file's precision."""
+    """Load the network onto the worker's device, in eval mode and in float32."""
     if summarise_weights(model.path)[0] != model.fingerprint:
         raise InputError(f"{model.path} has changed since it was first read")
     backbone = _build(model, batch_size * worker.count)
@@ -137,7 +140,7 @@ def _from_recipe(model: SavedModel, recipe: Path, adapted: bool) -> SavedModel:
 
 
 def _from_shapes(model: SavedModel, shapes: Mapping[str, torch.Size]) -> SavedModel:
-    """The backbone with these parameter names. Its one matrix gives the embedding."""
+    """Find the built-in backbone with these parameter names, and read its embedding size."""
     matrices = [shape for shape in shapes.values() if len(shape) == 2]
     settings = {"embedding_size": matrices[0][0]} if len(matrices) == 1 else {}
     known, differences = _built_in(), {}
@@ -165,7 +168,8 @@ def _expected(model: SavedModel) -> dict[str, torch.Tensor]:
         return _build(model, BATCH_SIZE).saved_weights()
 
 
-def _build(model: SavedModel, batch_size: int) -> Any:
+def _build(model: SavedModel, batch_size: int) -> Embedder:
+    """The network with fresh weights, for inference: it has no training data to know of."""
     if model.plugins is not None:
         registry.allow_plugins_from(model.plugins)
     kind = _built_in().get(model.backbone) or registry.find("backbone", model.backbone)
@@ -189,9 +193,4 @@ def _build(model: SavedModel, batch_size: int) -> Any:
         variations={},
         trial={},
     )
-    backbone = kind(settings, context)
-    if wrapper is None:
-        return backbone
-    adapter = wrapper(own, context)
-    adapter.wrap(backbone)
-    return adapter
+    return wrapped(kind(settings, context), wrapper(own, context) if wrapper else None)

@@ -1,4 +1,4 @@
-"""A user's own starting weights: an arcface_torch `model.pt` or checkpoint, or one of ours."""
+"""Reads and fingerprints a file of weights: ours, or an arcface_torch `model.pt` or checkpoint."""
 
 import hashlib
 import re
@@ -18,6 +18,7 @@ _MAX_VALUES = 2_000_000_000
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
+    """The file's state dict, without wrappers' prefixes. Anything but tensors is refused."""
     try:
         # `weights_only`, so that the file cannot run code.
         stored = torch.load(path, map_location="cpu", weights_only=True)
@@ -45,6 +46,7 @@ def summarise_weights(path: Path) -> tuple[str, dict[str, torch.Size]]:
 
 
 def mismatch(found: Mapping[str, torch.Size], expected: Mapping[str, Tensor]) -> str | None:
+    """The first way in which the shapes found differ from those expected, or None."""
     if missing := [name for name in expected if name not in found]:
         return f"it lacks {name_some(missing, 2)}"
     if extra := [name for name in found if name not in expected]:

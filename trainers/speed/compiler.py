@@ -1,6 +1,6 @@
-"""Compiles a network block by block, and runs it as written where that fails.
+"""Compiles a network block by block, and falls back to eager mode where that fails.
 
-Equal blocks share their code, so this starts in half the time that compiling a whole network takes.
+Identical blocks share compiled code, so this starts sooner than compiling the whole network.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,11 +19,11 @@ from trainers.speed.tangents import tangent_rules
 from trainers.worker import Worker
 
 _Result = TypeVar("_Result")
-# Each kind of block is compiled apart for training, for scoring and for a meta step's passes.
+# Dynamo's recompile limit. Each block has variants for training, scoring and meta steps.
 _MAX_VARIANTS = 256
-# By a block's layers and its inputs. Like compiled code, they serve every trial of the process.
+# Traced forward-mode functions by block and input shapes, shared by the process's trials.
 _tangent_functions: dict[object, Callable[..., tuple[Tensor, Tensor]]] = {}
-# Once traced, the tangents have operations of their own, and these two are mere aliases.
+# In a trace the tangents have operations of their own, so these two reduce to aliases.
 _WITHOUT_DUALS: dict[Any, Callable[..., Tensor]] = dict.fromkeys(
     (torch.ops.aten._make_dual.default, torch.ops.aten._fw_primal.default),
     lambda primal, *rest: torch.ops.aten.alias(primal),
@@ -31,6 +31,7 @@ _WITHOUT_DUALS: dict[Any, Callable[..., Tensor]] = dict.fromkeys(
 
 
 def run_compiled(worker: Worker, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Call the function compiled if the worker compiles, and eagerly if not or if that fails."""
     if worker.compiles:
         from torch._dynamo.exc import TorchDynamoException
 
@@ -43,25 +44,29 @@ def run_compiled(worker: Worker, function: Callable[..., _Result], *arguments: A
 
 
 def quick_tangents(blocks: Sequence[nn.Module], worker: Worker) -> AbstractContextManager[object]:
-    """For a forward-mode pass. Compiled blocks have the rules traced in, and break under them."""
+    """The context for a forward-mode pass: our faster tangent rules, unless blocks are compiled.
+
+    Compiled blocks have the rules traced in, and fail if they are also active.
+    """
     return nullcontext() if worker.compiles and blocks else tangent_rules()
 
 
 def compile_blocks(blocks: Sequence[nn.Module], worker: Worker) -> None:
+    """Make each block compile on its first call, if the worker compiles."""
     if worker.compiles:
         for block in blocks:
             block.forward = partial(_dispatch, block, worker)
 
 
 def _configure() -> None:
-    """Before every call, since torch keeps these per thread, and each trial has a new one."""
+    """Set torch's compiler options. They are thread-local, and each trial has a new thread."""
     from torch._dynamo import config as dynamo
     from torch._functorch import config as functorch
 
     dynamo.recompile_limit = dynamo.accumulated_recompile_limit = _MAX_VARIANTS
-    # A meta step differentiates one forward pass twice, so the first must leave its inputs whole.
+    # A meta step runs backward twice on one graph, so the first must not reuse its buffers.
     functorch.donated_buffer = False
-    # Or a backward pass that cannot be compiled would fail where nothing can take its place.
+    # Compile the backward pass with the forward, while a failure can still fall back to eager.
     functorch.force_non_lazy_backward_lowering = True
 
 
@@ -70,15 +75,16 @@ def _compiled(function: Callable[..., _Result]) -> Callable[..., _Result]:
     return torch.compile(function, dynamic=False)
 
 
-def _as_written(block: nn.Module, inputs: Tensor) -> Tensor:
+def _eager(block: nn.Module, inputs: Tensor) -> Tensor:
     return type(block).forward(block, inputs)
 
 
 def _dispatch(block: nn.Module, worker: Worker, inputs: Tensor) -> Tensor:
+    """A block's `forward`: the compiled code, or its forward-mode form for dual tensors."""
     watched = (inputs, next(block.parameters(), inputs))
     if all(unpack_dual(tensor).tangent is None for tensor in watched):
-        return run_compiled(worker, _as_written, block, inputs)
-    return _with_tangent(block, worker, inputs) if worker.compiles else _as_written(block, inputs)
+        return run_compiled(worker, _eager, block, inputs)
+    return _with_tangent(block, worker, inputs) if worker.compiles else _eager(block, inputs)
 
 
 def _with_tangent(block: nn.Module, worker: Worker, inputs: Tensor) -> Tensor:
@@ -101,7 +107,7 @@ def _with_tangent(block: nn.Module, worker: Worker, inputs: Tensor) -> Tensor:
     key = (repr(block), modes, worker.device, worker.dtype, layout)
     if key not in _tangent_functions:
         traced = _tangent_functions[key] = make_fx(forward, _WITHOUT_DUALS)(duals)
-        # Forward mode's own checks are in the trace, and the compiler would stop at each.
+        # Drop forward mode's own checks from the trace, as each would be a graph break.
         traced.graph.eliminate_dead_code()
         traced.recompile()
     # The trace has the casts in it already.
@@ -115,4 +121,4 @@ class _Uncompiled(nn.Module):
         self.block = block
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _as_written(self.block, inputs)
+        return _eager(self.block, inputs)

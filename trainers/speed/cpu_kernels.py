@@ -1,7 +1,7 @@
-"""Quicker training on a CPU, for the two operations whose own kernels are slow there.
+"""Faster CPU training for two operations whose PyTorch kernels are slow: conv2d and PReLU.
 
-The numbers are the same but for rounding, and can be differentiated twice. The rules are for the
-built-in networks, whose layers make these calls.
+The results are the same but for rounding, and can be differentiated twice. The rules assume the
+calls that the built-in networks' layers make.
 """
 
 from functools import cache
@@ -16,8 +16,8 @@ from trainers.speed.rules import Rules, per_channel
 
 _PROCESSOR = Path("/proc/cpuinfo")
 _IS_INTEL = _PROCESSOR.exists() and "GenuineIntel" in _PROCESSOR.read_text()
-# Measured: with fewer channels or more positions, a convolution is as quick as the product.
-# MKL multiplies more slowly on AMD. Timing both here would make a run's rounding unrepeatable.
+# With fewer channels or more output positions, oneDNN's convolution is as fast as the matmul. MKL's
+# matmul is slower on AMD. Choosing by timing would make a run's rounding unrepeatable.
 _MIN_CHANNELS = 256
 _MAX_POSITIONS = 16 if _IS_INTEL else 4
 
@@ -35,7 +35,11 @@ def _convolution(
     dilation: tuple[int, int],
     groups: int,
 ) -> Tensor | None:
-    """On a small map, oneDNN mostly rearranges the weights. A product reads them as they lie."""
+    """A 3 x 3 convolution as im2col and a matmul.
+
+    On a small feature map oneDNN spends most of its time reordering the weights. A matmul reads
+    them in place.
+    """
     is_plain = (groups, dilation, padding, weight.shape[2:]) == (1, (1, 1), (1, 1), (3, 3))
     if not is_plain or input.shape[1] < _MIN_CHANNELS:
         return None

@@ -14,16 +14,18 @@ from trainers.component import Batch
 from trainers.worker import Worker
 
 Losses = dict[str, Tensor]
-# These compile, pick convolution algorithms and allocate the optimiser's state.
+# Steps before the capture, which compile, autotune cuDNN and allocate the optimiser's state.
 _WARM_UP_STEPS = 3
 
 
 class CudaGraph:
+    """One CUDA graph, and the side stream on which it is warmed up and captured."""
+
     def __init__(self) -> None:
         self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
 
     def warm_up(self, work: Callable[[], Losses]) -> Losses:
-        """On the stream that will record, since libraries keep a workspace for each stream."""
+        """Run on the capture stream, because CUDA libraries allocate a workspace per stream."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             losses = work()
@@ -31,13 +33,13 @@ class CudaGraph:
         return losses
 
     def record(self, work: Callable[[], Losses]) -> Losses:
-        """Runs nothing yet. Each replay writes into the tensors that this returns."""
-        # The loader's thread pins memory meanwhile, which the default mode forbids.
+        """Capture the work without running it. Each replay writes into the tensors returned."""
+        # The data loader's thread pins memory during capture, which the default mode forbids.
         capture = torch.cuda.graph(
             self._graph, stream=self._stream, capture_error_mode="thread_local"
         )
         self._stream.wait_stream(torch.cuda.current_stream())
-        # The outer block restores the stream, which a capture that fails does not.
+        # The outer context restores the stream, which a failed capture does not.
         with torch.cuda.stream(self._stream), capture:
             return work()
 
@@ -46,6 +48,11 @@ class CudaGraph:
 
 
 class Replay:
+    """Runs the first steps normally, captures the next as a CUDA graph, and then replays it.
+
+    If the capture fails, training goes on without a graph and the user is told.
+    """
+
     def __init__(self, graph: CudaGraph, worker: Worker) -> None:
         self._graph: CudaGraph | None = graph
         self._worker, self._steps = worker, 0
@@ -69,7 +76,9 @@ class Replay:
                 raise
             except RuntimeError as error:
                 reason = reason_of(error)
-                self._worker.notify(f"Steps run without a CUDA graph, and so slower: {reason}")
+                self._worker.notify(
+                    f"Training runs without a CUDA graph, which is slower: {reason}"
+                )
                 self._graph = None
                 return step(images, batch)
         self._graph.replay()

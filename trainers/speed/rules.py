@@ -11,6 +11,8 @@ Rule = Callable[..., Tensor | None]
 
 
 class Rules(TorchFunctionMode):
+    """A context in which each listed torch function is first offered to its rule."""
+
     def __init__(self, rules: Mapping[Callable[..., Any], Rule]) -> None:
         super().__init__()
         self._rules = rules
@@ -24,4 +26,5 @@ class Rules(TorchFunctionMode):
 
 
 def per_channel(values: Tensor, like: Tensor) -> Tensor:
+    """Reshape one value per channel so that it broadcasts against `like`, [B, C, ...]."""
     return values.to(like.dtype).view(-1, *[1] * (like.dim() - 2))

@@ -121,7 +121,7 @@ def test_a_group_of_singletons_is_refused_by_name():
     context = make_context([[4, 4], [1, 1, 1]], batch_size=8)
     sampler = build("sampler", "mated", context)
     (problem,) = sampler.problems(sampler.settings, context)
-    assert "'g1' has no mated pairs" in problem
+    assert "'g1' has no mated pairs" in problem.text
 
 
 @pytest.mark.parametrize(
