@@ -6,18 +6,17 @@ docstring gives the meaning. Where the default is decided at run time, the docst
 paragraph such as "Default: the file's name", which replaces the field's own default in the table.
 """
 
-import ast
 import inspect
 import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from analysis.measures.metrics import format_rate
+from orchestrator.commands.methods import field_docstrings
 from search_spaces.cells.distributions import RangeKeys
 from search_spaces.data.references import ReferenceKeys
 from search_spaces.file import data_schema, schema
@@ -42,20 +41,13 @@ MODELS: dict[str, type[BaseModel]] = {
 
 @cache
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
-    """The docstring of each field that the model declares itself, or "" if it has none.
-
-    They are read here, since pydantic's `use_attribute_docstrings` would slow every import.
-    """
-    definition = ast.parse(inspect.getsource(model)).body[0]
-    assert isinstance(definition, ast.ClassDef)
-    found = {}
-    for statements in pairwise([*definition.body, None]):
-        match statements:
-            case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
-                found[key] = inspect.cleandoc(text)
-            case ast.AnnAssign(ast.Name(key)), _:
-                found[key] = ""
-    return found
+    """The docstring of each field that the model declares itself, or "" if it has none."""
+    found = field_docstrings(model)
+    return {
+        key: found.get(key, "")
+        for key in inspect.get_annotations(model)
+        if key in model.model_fields
+    }
 
 
 def with_current_tables(page: str) -> str:

@@ -11,6 +11,8 @@ _WIDTH_IN_LOGS = 200
 
 
 class _Handler(logging.Handler):
+    """Prints log records through the console, so that they do not break the progress bars."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             console.print(f"Warning: {record.getMessage()}", style="yellow")

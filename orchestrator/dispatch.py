@@ -80,7 +80,8 @@ class Dispatcher:
             self._records.refresh(job.recipe.stage.id)
         if failure is None and self._planner.again(started).job == job:
             # Without this the job would be handed out for ever.
-            message = f"the worker's files did not reach {self._records.files.describe()}"
+            where = self._records.files.describe()
+            message = f"its results did not reach {where}. Check that every node shares that folder"
             failure = Failure("storage", message)
         if failure is not None:
             self._record_failure(self._planner.again(started), failure)

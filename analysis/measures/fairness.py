@@ -1,7 +1,7 @@
 """The fairness measures: how unevenly errors fall on groups.
 
-Rates are arrays [..., group], and an undefined value is NaN. A new measure is a `Metric` in
-`metrics.py` and an entry in `differentials`. It then gets intervals and verdicts like the others.
+Rates are arrays [..., group], and an undefined value is NaN. A measure is built from `SPREADS`, and
+must rise or fall steadily with each of them, since its interval is made from theirs.
 """
 
 from collections.abc import Callable, Mapping

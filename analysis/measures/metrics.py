@@ -8,7 +8,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Metric:
-    """A measure that has a better direction, with its names for tables and axes."""
+    """A measure that has a better direction, with its names for tables and axes.
+
+    Intervals are clipped to `bounds`. An infinite upper bound marks a ratio whose ideal is 1.
+    """
 
     short: str
     long: str

@@ -118,7 +118,7 @@ def reduce_blocks(
         for block in blocks:
             mated, impostor = block.split()
             impostors = block.scores.ravel() if impostor is None else block.scores[impostor]
-            # Counting takes longest, and would hold up products that use every core.
+            # Large histograms are built in threads, so that they do not delay the next matmul.
             each = pool.map if len(impostors) > _CACHED else map
             binned = each(count_bins, _parts(impostors), repeat(score_range))
             all_mated.add(mated)

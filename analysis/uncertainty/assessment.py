@@ -100,6 +100,7 @@ class Assessment:
 
 
 def assess(scores: Scores, fmr: float | None, outcomes: Outcomes, identified: bool) -> Assessment:
+    """Measure one model's scores, and add the bootstrap, the intervals and the fair levels."""
     measures = measure(scores, fmr, outcomes)
     drawn = resample(scores, fmr, measures, outcomes)
     return Assessment(

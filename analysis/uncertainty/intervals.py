@@ -45,7 +45,7 @@ def intervals(measures: Measures, scores: Scores, resampled: Resampled) -> dict[
         found["ser"] = tuple(errors.interval_of(SPREADS["ratio"]))
         found["accuracy_std"] = tuple(errors.interval_of(lambda rates: rates.std(axis=-1)))
     for name in ("worst_fmr", "worst_fnmr", f"{DEPLOYED}worst_fmr", f"{DEPLOYED}worst_fnmr"):
-        # No lower than a group's own upper end, which allows for errors that never happened.
+        # It must cover each group's Wilson bound, which is above zero even with no errors.
         own = (found.get(group_column(name.replace("worst_", ""), group)) for group in groups)
         found[name] = found[name][0], max([found[name][1], *(ends[1] for ends in own if ends)])
     return {
@@ -141,7 +141,7 @@ class _GroupRates:
         rates = np.array([measures[column] for column in columns], float)
         pairs = np.array([_pairs_behind(column, measures) for column in columns])
         deviations = np.array([drawn.deviations[column] for column in columns]).reshape(-1, DRAWS).T
-        # The other rates have a fixed threshold as they are.
+        # Accuracy and deployed rates have no stored design effect: it follows from their noise.
         effects = (deviations**2).mean(axis=0) * pairs / (rates * (1 - rates)).clip(min=1e-300)
         known = zip(columns, effects, strict=True)
         effects = np.array([drawn.design_effects.get(column, own) for column, own in known])
@@ -164,7 +164,8 @@ class _GroupRates:
         return found
 
     def _least_maximum(self) -> float:
-        """The highest of lower bounds that hold together: each group's, and the pooled rate's."""
+        """The worst rate's lower bound: the largest of the simultaneous 97.5% lower bounds of the
+        groups' rates and of the pooled rate."""
         shares = self.pairs / self.pairs.sum()
         rates = np.append(self.rates, self.rates @ shares)
         noise = np.column_stack([self._noise, self._noise @ shares])

@@ -19,7 +19,7 @@ from analysis.measures.rates import Outcomes
 from analysis.measures.scores import Pairs, Scores
 
 DRAWS = 500
-# Beyond this many, identities share a fate in each draw, which leaves the variance as it is.
+# Beyond this many, several identities share one random sign, which leaves the variance unchanged.
 _MAX_UNITS = 2**14
 _LEVELS_PER_DECADE = 14
 _PAIRS_AT_ONCE, _UNITS_AT_ONCE = 1_000_000, 4096
@@ -40,6 +40,7 @@ class Resampled:
 def resample(
     scores: Scores, fmr: float | None, measures: Measures, outcomes: Outcomes
 ) -> Resampled:
+    """Bootstrap every rate among `measures`. Without an `fmr`, the threshold stays fixed."""
     threshold = measures["threshold"]
     assert threshold is not None
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -198,7 +199,7 @@ def _half_totals(pairs: Pairs, weights: Array, cells: NDArray[np.integer], count
     two = pairs["left"] != pairs["right"]
 
     def summed(units: NDArray[np.integer], weights: Array, cells: NDArray[np.integer]) -> Array:
-        """Over pairs, by cell: the weight times the sides of its unit, an identity or two."""
+        """Sum by cell each pair's weight times its identity's sign, or both signs' product."""
         distinct, column = np.unique(units, return_inverse=True)
         matrix = sparse.csc_array((weights, (cells, column)), (count, len(distinct)))
         total = np.zeros((count, DRAWS))
@@ -212,5 +213,5 @@ def _half_totals(pairs: Pairs, weights: Array, cells: NDArray[np.integer], count
     odd = summed(left, weights, cells) + summed(right[two], weights[two], cells[two])
     joint = np.minimum(left, right) + (np.maximum(left, right) + 1) * _MAX_UNITS
     even = np.bincount(cells, weights, count) + summed(joint[two], weights[two], cells[two])
-    # Rounding leaves dust where a half has no pairs.
+    # Rounded, so that a half without pairs is exactly 0.
     return np.stack([even + odd, even - odd]).round(6)

@@ -127,7 +127,7 @@ def _contrasts(study: StudySummary) -> Iterator[tuple[dict[str, str], list[tuple
                 for name, ours in places.items()
                 for other, theirs in places.items()
                 if (ours.get(factor), theirs.get(factor)) == (level, reference)
-                # A factor that exists at one level only, as K does for hard sampling, is free.
+                # Ignore a factor that only one of the two has, as only hard sampling has K.
                 and all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys() - {factor})
             ]
             yield {"factor": factor, "level": level, "reference": reference}, pairs

@@ -23,6 +23,8 @@ class _JobFailedError(Exception):
 
 
 class _NoRendezvous(Backend):
+    """A Ray Train backend that starts no process group."""
+
     share_cuda_visible_devices = True
 
 

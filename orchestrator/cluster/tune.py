@@ -76,7 +76,7 @@ def run_jobs(dispatcher: JobSource, workspace: Workspace, study: Study) -> None:
             f"Running {bridge.slots()} trial(s) at a time on {'this machine' if private else 'Ray'}"
             f", each on {request}{' under Ray Train' if request.uses_train else ''}."
         )
-        # Around a TorchTrainer the trial only waits, and Tune refuses a request for nothing.
+        # Under Train, Tune's actor only waits, but Tune needs a resource request that is not empty.
         needs = {"cpu": 0.0, "memory": 1 << 20} if request.uses_train else {"cpu": request.cpus}
         needs |= {} if request.uses_train else {"gpu": request.gpus}
         trainable = tune.with_parameters(_trial, workspace=workspace, request=request)

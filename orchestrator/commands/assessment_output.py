@@ -18,8 +18,10 @@ from analysis.uncertainty.assessment import Assessment
 from orchestrator.console import console, print_table
 
 DEFAULT_FMR = 1e-3
-_DIFFERENTIALS = ("fpd", "fnd", "garbe", "fdr", "inequity", "werm")
-_OLDER = ("accuracy_std", "ser")
+_OLDER = [name for name, metric in METRICS.items() if metric.older]
+# The worst groups' rates stand in the tables by group.
+_FAIRNESS = [name for name, metric in METRICS.items() if metric.needs_groups and not metric.older]
+_DIFFERENTIALS = [name for name in _FAIRNESS if not name.startswith("worst_")]
 _RATES = ("fmr", "fnmr")
 _UNDEFINED = "undefined"
 

@@ -24,7 +24,12 @@ class Entrant:
 
 
 def goals(study: Study, entrants: Sequence[Entrant], more_to_come: bool) -> list[int]:
-    """The epoch that each trial should reach, given the results so far."""
+    """The epoch that each trial should reach, given the results so far.
+
+    Any stopping rule must keep what was granted (`promoted_to`), pass over failed trials, and train
+    at least one trial to its end. It should rank by the measures at a goal epoch: the curves
+    between goals use only a sample of validation.
+    """
     goal = [entrant.epochs for entrant in entrants]
     early_stop = study.search.early_stop
     assert early_stop is not None

@@ -32,7 +32,7 @@ class Trial:
     goal: int
     # The pre-training that it starts from.
     stage: "Trial | None"
-    # The id of each scoring that it is to have there, by data set and post-processing.
+    # The ids of the evaluations that it needs at that epoch, by data set and post-processing.
     scorings: Mapping[tuple[str, str], str]
     # Exactly one of these is set, unless the trial has reached its goal.
     job: Job | None = None

@@ -35,6 +35,7 @@ class Planner:
         self._trials: dict[tuple[str, Role, str, int], Trial] = {}
 
     def plan(self) -> Plan:
+        """Every run that is known now. Call it again whenever the records change."""
         cells = {cell.name: self._search(cell) for cell in self.study.cells}
         plan = Plan(self.study, cells, [self._reference(name) for name in self.study.references])
         for entry in plan.cells.values():

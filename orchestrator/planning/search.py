@@ -109,9 +109,8 @@ def _frozen(
         return optuna.create_trial(values=values, constraints={"tmr_floor": shortfall}, **point)
     if trial.job:
         return optuna.create_trial(state=TrialState.RUNNING, **point)
-    # A stopped trial's early values are not final ones, so it is told as pruned too.
-    # TPE ignores FAIL, and would go on proposing what diverges. It also prefers a pruned trial to
-    # one under the floor, unless the pruned one misses the floor by more.
+    # Stopped and failed trials are reported as PRUNED. Early values are not final ones, and TPE
+    # ignores FAIL. A constraint violation above 1 ranks them below every finished trial.
     shortfall = 2.0 if trial.early is None else 2 - trial.goal / trial.recipe.settings["epochs"]
     return optuna.create_trial(
         state=TrialState.PRUNED, constraints={"tmr_floor": shortfall}, **point

@@ -19,7 +19,7 @@ def database_uri(path: Path) -> str:
 
 
 def create_database(path: Path) -> None:
-    """Under another name first: a database whose migrations were cut off never opens again."""
+    """Create it under a temporary name, since an interrupted migration corrupts a database."""
     # Another study may have made the same database meanwhile.
     with draft_of(path, overwrite=False) as draft:
         open_client(database_uri(draft)).search_experiments()

@@ -87,7 +87,7 @@ class MvCoM(Meta):
         """
         lr: float = Field(0.2, ge=0)
         """τ, the meta learning rate. Under `normalised` scaling it is the residuals' typical size.
-        0 is the control with the class margin only, and needs no meta set.
+        0 is the control with only the class-volume margin, and needs no meta set.
         """
         inner_lr: float | None = Field(0.03, gt=0)
         """η, the rate of the pseudo-update. `none` is the optimiser's current learning rate."""
@@ -104,7 +104,7 @@ class MvCoM(Meta):
         max_residual: float = Field(0.3, gt=0)
         """The bound that `clip` puts on each r_jk."""
         warmup: float | None = Field(None, ge=0)
-        """Epochs before the first meta step, with the class margin only, while the classifiers
+        """Epochs before the first meta step, with no residuals, while the classifiers
         learn. `none` is one epoch, or a third of the run if that is shorter.
         """
         shuffle: bool = False
