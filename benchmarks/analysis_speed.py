@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from analysis.report.write import write_report
-from benchmarks.calibration import FAIR, SCENARIOS, UNFAIR
+from testbed.scenarios import FAIR, SCENARIOS, UNFAIR
 from testbed.simulated_study import SimulatedStudy
 from testbed.simulation import People
 

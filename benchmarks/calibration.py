@@ -1,114 +1,122 @@
-"""Whether intervals cover, identical methods get no verdict, and a planted gain is found.
+"""Whether identical methods get no verdict, a planted gain is found, and intervals cover.
 
-    python -m benchmarks.calibration [--studies 200] [--only NAME]
+    python -m benchmarks.calibration [verdicts|seeds|intervals] [--studies 100] [--only NAME]...
 
-Each simulated study has new identities and three seeds, and goes through the product's analysis.
+Each simulated study has new identities, and goes through the product's own analysis. `verdicts` has
+three seeds, `seeds` has up to twenty and adaptive ones, and `intervals` looks at single models.
 """
 
 import argparse
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from analysis.verdicts.comparisons import comparisons_table
-from analysis.verdicts.final_runs import Evidence, final_runs
-from analysis.verdicts.paired_test import BETTER, WORSE
-from analysis.verdicts.seed_means import estimates_table
-from testbed.simulated_study import SimulatedStudy
-from testbed.simulation import Method, People
+from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, WORSE
+from testbed.scenarios import SCENARIOS, Scenario
+from testbed.world import World
 
-UNFAIR = Method([0.35, 0.1, -0.1, -0.35], [2.9, 3.2, 3.2, 3.4])
-FAIR = Method([0.0] * 4, [3.2] * 4)
 COVERED = ("tmr", "fmr/A", "fnmr/A", "fpd", "fnd", "garbe", "fdr", "worst_fmr", "worst_fnmr")
+FOUR_CELLS = ("same", "gain", "unsteady")
+IDENTICAL = ("same", "same 2", "same 3")
+LOOKS = (3, 5, 10)
+Outcomes = Iterator[tuple[str, float]]
 
 
-@dataclass(frozen=True)
-class Scenario:
-    people: People
-    fmr: float
-    seed_noise: float = 0.03
+def _is_called(rows: pd.DataFrame) -> bool:
+    return bool(rows["verdict"].isin([BETTER, WORSE, LEVELLED_DOWN]).any())
 
 
-SCENARIOS = {
-    "all pairs": Scenario(People(0, identities=150, images=2), 2e-2, seed_noise=0.015),
-    "few identities": Scenario(People(0, identities=20, images=5), 1e-2),
-    "noisy seeds": Scenario(People(0, identities=40, images=4), 1e-2, seed_noise=0.15),
-    "RFW's list": Scenario(People(0, identities=3000, listed=3000), 1e-3),
-}
+def verdicts(world: World) -> Outcomes:
+    """Three seeds and four cells, of which one has three times the others' seed noise."""
+    one, every = (world.study(FOUR_CELLS, claims=claims) for claims in (["gain"], FOUR_CELLS))
+    gain = one.declared().iloc[0]
+    yield "gain found, one comparison declared", gain["verdict"] == BETTER
+    yield "gain found, none declared", every.declared().at[1, "verdict"] == BETTER
+    yield "gain called levelled down", gain["verdict"] == LEVELLED_DOWN
+    yield "true change in FPD", world.true_change("gain", "fpd")
+    yield "measured change in FPD", gain["value"] - gain["baseline_value"]
+    yield "true change in what is tested", (truth := one.true_difference("gain"))
+    yield "measured change in what is tested", gain["difference"]
+    yield "its interval covers", gain["low"] <= truth <= gain["high"]
+    yield "detectable", gain["detectable"]
+
+    identical = world.study(IDENTICAL)
+    yield "false verdict among identical cells, declared", _is_called(identical.declared())
+    others = identical.exploratory().query("dataset == 'test'")
+    is_rate = others["metric"].str.contains("/")
+    yield "false verdict among identical cells, other objectives", _is_called(others[~is_rate])
+    yield "false verdict among identical cells, group rates", _is_called(others[is_rate])
+    yield "an identical cell is below a floor", ("test", "same") in identical.floors
+    for cell in ("same", "unsteady"):
+        alone = world.study(FOUR_CELLS, claims=[cell]).declared()
+        yield f"false verdict on one declared cell: {cell}", _is_called(alone)
+    for cell in ("overshoots", "damages a group", "wrecks a group"):
+        found = world.study([cell, "same", "unsteady"], claims=[cell]).declared()
+        yield f"called better: {cell}", found.at[0, "verdict"] == BETTER
 
 
-def simulate(scenario: Scenario, studies: int) -> dict[str, float]:
-    """The share of studies in which each thing happened."""
-    unfair, fair = (replace(each, seed_noise=scenario.seed_noise) for each in (UNFAIR, FAIR))
-    methods = {"base": unfair, "same": unfair, "gain": fair}
-    methods["unsteady"] = replace(unfair, seed_noise=3 * scenario.seed_noise)
-    truths = {name: method.truth(scenario.fmr) for name, method in methods.items()}
+def seeds(world: World) -> Outcomes:
+    """Coverage as seeds are added, and what adaptive seeds cost and find beside fixed ones."""
+    for count in (3, 5, 8, 20):
+        study = world.study(["gain"], seeds=count)
+        gain = study.declared().iloc[0]
+        yield (
+            f"covers at {count} seeds",
+            gain["low"] <= study.true_difference("gain") <= gain["high"],
+        )
+    cells = ("gain", "same", "same 2")
+    for count in (3, 4, 5, 6, 8, 10):
+        found = world.study(cells, seeds=count).declared().at[0, "verdict"]
+        yield f"gain found with {len(cells) * count + count} runs", found == BETTER
+    adaptive = world.adaptive_study(cells, LOOKS)
+    yield "gain found with adaptive seeds", adaptive.declared().at[0, "verdict"] == BETTER
+    yield "runs with adaptive seeds", adaptive.runs
+    identical = world.adaptive_study(IDENTICAL, LOOKS)
+    yield "false verdict with adaptive seeds", _is_called(identical.declared())
+
+
+def intervals(world: World) -> Outcomes:
+    """As `audit` sees one model: coverage, and how often a fair one exceeds the fair level."""
+    scenario, people = world.scenario, world.people["test"]
+    fair = replace(scenario.methods["gain"], mated=[3.2] * people.groups)
+    for name, method in (("unfair", scenario.baseline), ("fair", fair)):
+        steady = replace(method, seed_noise=0)
+        truth = steady.truth(scenario.fmr, people.weights)
+        found = people.assess(steady.trained(world.random), world.random, scenario.fmr)
+        for metric in COVERED:
+            low, high = found.intervals[metric]
+            yield f"covers {metric} of one {name} model", low - 1e-9 <= truth[metric] <= high + 1e-9
+    for metric in ("fpd", "fnd"):
+        above = (found.measures[metric] or 0) > found.fair_levels[metric][1]
+        yield f"fair model above the fair 95% level of {metric}", above
+
+
+PARTS = {part.__name__: part for part in (verdicts, seeds, intervals)}
+
+
+def simulate(
+    part: Callable[[World], Outcomes], scenario: Scenario, studies: int
+) -> dict[str, float]:
+    """The mean of each outcome over the studies."""
     happened = defaultdict(list)
     for index in range(studies):
-        test = {"test": replace(scenario.people, seed=index)}
-        study = SimulatedStudy(methods, test, "base", fmr=scenario.fmr, seed=index)
-        for name, outcome in _outcomes(study, truths):
+        for name, outcome in part(World(scenario, index)):
             happened[name].append(outcome)
-    found = {name: float(np.mean(outcomes)) for name, outcomes in happened.items()}
-    return found | {"planted FPD difference": truths["gain"]["fpd"] - truths["base"]["fpd"]}
-
-
-def _outcomes(
-    study: SimulatedStudy, truths: dict[str, dict[str, float]]
-) -> Iterator[tuple[str, bool]]:
-    summary = study.summary()
-    finals = final_runs(summary, study.results(), Evidence(summary, study.files.__getitem__))
-    estimates = estimates_table(finals).set_index(["cell", "metric"])
-    for cell in ("base", "gain"):
-        for metric in COVERED:
-            low, high = estimates.loc[(cell, metric), ["low", "high"]]
-            yield f"covers {metric} of {cell}", low <= truths[cell][metric] <= high
-    for size, cells in (("2", ["base", "same"]), ("2", ["base", "gain"]), ("4", list(truths))):
-        chosen = {key: runs for key, runs in finals.items() if runs.cell in cells}
-        rows = comparisons_table(summary, chosen, {}).set_index(["label", "metric"])
-        true = [truths[cell][metric] - truths["base"][metric] for cell, metric in rows.index]
-        inside = ((rows["low"] <= true) & (rows["high"] >= true)).all()
-        yield f"covers every difference, {size} cells", inside
-        if "same" in cells:
-            wrong = rows.loc["same", "verdict"].isin([BETTER, WORSE]).any()
-            yield f"identical methods called different, {size} cells", wrong
-        if "gain" in cells:
-            yield f"gain found, {size} cells", rows.loc[("gain", "fpd"), "verdict"] == BETTER
-
-
-def single_models(scenario: Scenario, models: int) -> dict[str, float]:
-    """As `audit` sees one model: coverage, and how often a fair one exceeds the fair level."""
-    happened = defaultdict(list)
-    for name, method in (("unfair", UNFAIR), ("fair", FAIR)):
-        steady, random = replace(method, seed_noise=0), np.random.default_rng(0)
-        truth = steady.truth(scenario.fmr)
-        for index in range(models):
-            people = replace(scenario.people, seed=index)
-            found = people.assess(steady.trained(random), random, scenario.fmr)
-            for metric in COVERED:
-                low, high = found.intervals[metric]
-                covers = low - 1e-9 <= truth[metric] <= high + 1e-9
-                happened[f"covers {metric} of one {name} model"].append(covers)
-            for metric in ("fpd", "fnd") if name == "fair" else ():
-                above = (found.measures[metric] or 0) > found.fair_levels[metric][1]
-                happened[f"fair model above the fair 95% level of {metric}"].append(above)
-    return {name: float(np.mean(outcomes)) for name, outcomes in happened.items()}
+    return {name: float(np.nanmean(outcomes)) for name, outcomes in happened.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=200)
-    parser.add_argument("--only", choices=SCENARIOS)
+    parser.add_argument("part", nargs="?", choices=PARTS, default="verdicts")
+    parser.add_argument("--studies", type=int, default=100)
+    parser.add_argument("--only", action="append", choices=SCENARIOS)
     options = parser.parse_args()
-    table = {
-        name: simulate(scenario, options.studies) | single_models(scenario, options.studies)
-        for name, scenario in SCENARIOS.items()
-        if options.only in (None, name)
-    }
-    print(pd.DataFrame(table).round(3).to_string())
+    for name in options.only or SCENARIOS:
+        found = simulate(PARTS[options.part], SCENARIOS[name], options.studies)
+        print(pd.DataFrame({name: found}).round(3).to_string(), flush=True)
 
 
 if __name__ == "__main__":

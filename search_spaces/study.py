@@ -3,17 +3,20 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.errors import InputError
+from analysis.results.claims import Claim
 from search_spaces.cells.baselines import assign_baselines, lost_baselines
 from search_spaces.cells.cell import Cell
 from search_spaces.cells.cell_checks import check_cells, senseless_cells, unrouted_sets
+from search_spaces.cells.compare import check_adaptive_seeds, read_claims
 from search_spaces.cells.grid import Grid
 from search_spaces.cells.overrides import apply_overrides
-from search_spaces.data.data_block import open_data
+from search_spaces.data.data_block import open_data, with_further_fmrs
 from search_spaces.data.data_checks import check_data
 from search_spaces.data.objectives import check_search, measurable_objectives
 from search_spaces.data.postprocess_block import with_postprocess
@@ -21,6 +24,7 @@ from search_spaces.data.references import read_references
 from search_spaces.file.document import Section, read_document
 from search_spaces.file.paths import expand, location
 from search_spaces.file.schema import Resources, Search, StudyFile
+from search_spaces.file.seeds import read_seeds
 from search_spaces.file.validate import validate
 from trainers import registry
 from trainers.data.study_data import StudyData
@@ -49,6 +53,10 @@ class Study:
     tmr_floor: float
     select: str
     seeds: Sequence[int]
+    """Every seed that a final run may get."""
+    looks: Sequence[int]
+    """The numbers of seeds after which validation decides whether to add more. A list has one."""
+    claims: Sequence[Claim]
     search: Search
     max_hours: float | None
     disk_limit: int | None
@@ -59,6 +67,15 @@ class Study:
     """The study file's content, as it was read."""
     overrides: Sequence[str]
     """The `--set` assignments that were applied to it."""
+
+    @property
+    def first_seeds(self) -> Sequence[int]:
+        """Those that every confirmed configuration gets."""
+        return self.seeds[: self.looks[0]]
+
+    @property
+    def baselines(self) -> dict[str, str | None]:
+        return {cell.name: cell.baseline for cell in self.cells}
 
     def cell(self, name: str) -> Cell:
         return next(cell for cell in self.cells if cell.name == name)
@@ -72,6 +89,7 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
     trial_overrides = apply_overrides(document, overrides)
     file = validate(StudyFile, document, [], lambda keys: document.place_of(keys, str(path)))
     name = file.name or path.stem
+    seeds, looks = read_seeds(file.seeds, document.places.get("seeds", ""))
     grid = Grid(document, file.search, trial_overrides)
     if output is not None:
         output = location(output, Path.cwd(), "--output")
@@ -79,11 +97,11 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
         default = "runs/" + re.sub(r"[^\w.+-]+|^\.+", "-", name)
         output = location(file.output or default, folder, document.places.get("output", ""))
 
-    data = open_data(file.data, document["data"], folder, file.fmr)
-    try:
+    data = open_data(file.data, document["data"], folder, file.fmr[0])
+    with _at(document, "data"):
         warnings = check_data(data, refuse_shared=file.data.shared_identities == "refuse")
-    except InputError as error:
-        raise InputError(f"{document.places['data']}: {error}") from None
+    with _at(document, "fmr"):
+        data = with_further_fmrs(data, file.fmr[1:])
     data, unserved = with_postprocess(
         data, file.postprocess, document.places.get("postprocess", "")
     )
@@ -102,7 +120,12 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
     ]
     objectives, select = measurable_objectives(file, data, document)
     if any(cell.space for cell in cells):
-        check_search(file, data, [*objectives, select], document, str(path))
+        check_search(file, seeds, data, [*objectives, select], document, str(path))
+    with _at(document, "compare"):
+        claims = read_claims(file.compare, cells, data, select)
+    if len(looks) > 1:
+        with _at(document, "seeds"):
+            check_adaptive_seeds(claims, data)
     references = {}
     if file.references:
         names = [cell.name for cell in cells]
@@ -121,7 +144,9 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
         objectives=objectives,
         tmr_floor=file.tmr_floor,
         select=select,
-        seeds=file.seeds,
+        seeds=seeds,
+        looks=looks,
+        claims=claims,
         search=file.search,
         max_hours=file.max_hours,
         disk_limit=file.disk_limit,
@@ -131,6 +156,15 @@ def load_study(path: Path, overrides: Sequence[str] = (), output: str | None = N
         text=source.decode(json.detect_encoding(source), errors="replace"),
         overrides=tuple(overrides),
     )
+
+
+@contextmanager
+def _at(document: Section, key: str) -> Iterator[None]:
+    """Prefix an error with the place where this top-level key was written."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{document.places[key]}: {error}") from None
 
 
 def _tracking(file: StudyFile, folder: Path, document: Section) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from analysis.fronts.floors import with_floors
 from analysis.measures.metrics import METRICS
 from analysis.results.columns import RAW, VALIDATION, results_table
 from analysis.results.study_summary import CellSummary, DatasetSummary, RunSummary, StudySummary
@@ -58,15 +59,16 @@ class SimulatedStudy:
 
     def results(self) -> pd.DataFrame:
         results = results_table(self.rows, self.settings)
-        own = results[(results["cell"] == self.baseline) & (results["postprocess"] == RAW)]
+        own = results.query("cell == @self.baseline and postprocess == @RAW and role == 'search'")
         results["min_tmr"] = 0.9 * own.loc[own["dataset"] == VALIDATION, "tmr"].max()
-        return results
+        return with_floors(results)
 
     def _add(
         self, cell: str, method: Method, role: str, config: str, seed: int, values: dict[str, Any]
     ) -> None:
         trial, levels = f"{config}-{seed}", method.trained(self._random)
-        evened = levels - 0.8 * (levels[0] - levels[0].mean())
+        evened = levels.copy()
+        evened[:2] -= 0.8 * (levels[0] - levels[0].mean())
         for postprocess in (RAW, *self.postprocess):
             fixed = None
             for dataset, people in self.datasets.items():
@@ -82,6 +84,7 @@ class SimulatedStudy:
                     | {"status": "finished", "dataset": dataset, "postprocess": postprocess}
                     | {"epochs_trained": 5, "run_id": f"{len(self._evidence):032x}"}
                     | {"target_fmr": self.fmr, "baseline": self.baseline, "synthetic": True}
+                    | {"tmr_floor": 0.9}
                     | {"needs_group_labels": postprocess == "score_norm"}
                     | found.result_columns()
                 )

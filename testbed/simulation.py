@@ -13,10 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
+from analysis.measures.band import band_measures
 from analysis.measures.fairness import Array, differentials, spreads
-from analysis.measures.rates import allowed_false_matches
+from analysis.measures.metrics import OTHER_FMRS
+from analysis.measures.rates import allowed_false_matches, measure
 from analysis.measures.scores import Block, Scores, reduce_blocks, tail_capacity
 from analysis.uncertainty.assessment import Assessment, assess
+from analysis.uncertainty.resampling import resample
 
 # Shares of an impostor score's variance: each identity, the two together, and the pair's own.
 _IDENTITY, _TOGETHER, _OWN = 0.1, 0.25, 0.55
@@ -32,43 +35,62 @@ class Method:
     mated: Sequence[float]
     # How far a training seed moves each of those.
     seed_noise: float = 0.03
+    # Each group's standard deviation of impostor scores, where it is not 1.
+    spread: Sequence[float] | None = None
 
     def trained(self, random: np.random.Generator, *count: int) -> Array:
-        """[..., kind, group]"""
+        """[..., 3, group]: the mean impostor score, the mean mated score, and `spread`."""
         levels = np.array([self.impostor, self.mated], float)
-        return levels + self.seed_noise * random.standard_normal((*count, *levels.shape))
+        levels = levels + self.seed_noise * random.standard_normal((*count, *levels.shape))
+        spread = np.broadcast_to(self.spread or 1.0, (*count, 1, len(self.impostor)))
+        return np.concatenate([levels, spread], axis=-2)
 
-    def truth(self, fmr: float) -> dict[str, float]:
+    def truth(self, fmr: float, weights: Array | None = None) -> dict[str, float]:
         """Each measure on endless identities, as a mean over seeds."""
-        levels = self.trained(np.random.default_rng(0), 4000)
-        return {name: float(rates.mean()) for name, rates in true_measures(levels, fmr).items()}
+        fmrs, fnmrs = true_rates(self.trained(np.random.default_rng(0), 1000), fmr, weights)
+        found = {"tmr": 1 - fnmrs.mean(axis=-1), "fmr/A": fmrs[..., 0], "fnmr/A": fnmrs[..., 0]}
+        found |= differentials(spreads(fmrs), spreads(fnmrs))
+        return {name: float(rates.mean()) for name, rates in found.items()}
 
 
-def true_measures(levels: Array, fmr: float) -> dict[str, Array]:
-    impostor, mated = levels[..., 0, :], levels[..., 1, :]
+def true_rates(levels: Array, fmr: float, weights: Array | None = None) -> tuple[Array, Array]:
+    """Each group's FMR and FNMR. `weights` are the groups' shares of the impostor pairs."""
+    impostor, mated, spread = np.moveaxis(levels, -2, 0)
     threshold = impostor.mean(axis=-1, keepdims=True) - ndtri(fmr)
-    for _ in range(30):
-        reached = ndtr(impostor - threshold).mean(axis=-1, keepdims=True)
+    for _ in range(15):
+        reached = np.average(ndtr((impostor - threshold) / spread), -1, weights)[..., None]
         threshold = threshold + ndtri(reached) - ndtri(fmr)
-    fmrs, fnmrs = ndtr(impostor - threshold), ndtr(threshold - mated)
-    found = {"tmr": 1 - fnmrs.mean(axis=-1), "fmr/A": fmrs[..., 0], "fnmr/A": fnmrs[..., 0]}
-    return found | differentials(spreads(fmrs), spreads(fnmrs))
+    return ndtr((impostor - threshold) / spread), ndtr(threshold - mated)
 
 
 @dataclass(frozen=True)
 class People:
-    """A test set of equal groups: all pairs within each, or a list with this many of each kind."""
+    """A test set: all pairs within each, or a list with this many of each kind."""
 
     seed: int
     groups: int = 4
     identities: int = 40
     images: int = 4
     listed: int | None = None
+    # The identities of the last group, if it is smaller than the others.
+    last_identities: int | None = None
+
+    @property
+    def weights(self) -> Array:
+        """Each group's number of impostor pairs."""
+        return (self._kept & (self._pairs[0] != self._pairs[1])).sum(axis=1)
 
     def assess(
         self, levels: Array, random: np.random.Generator, fmr: float, fixed: float | None = None
     ) -> Assessment:
         return assess(self.scores(levels, random, fmr, fixed), fmr, {}, identified=True)
+
+    def resample(self, levels: Array, random: np.random.Generator, fmr: float) -> Assessment:
+        """As `assess`, in half the time: without the single model's intervals and fair levels."""
+        scores = self.scores(levels, random, fmr)
+        measures = {k: v for k, v in measure(scores, fmr).items() if k not in OTHER_FMRS}
+        drawn = resample(scores, fmr, measures | band_measures(scores.histograms, fmr), {})
+        return Assessment(measures, {}, {}, drawn.deviations, scores.histograms, fmr, True, 0)
 
     def scores(
         self, levels: Array, random: np.random.Generator, fmr: float, fixed: float | None = None
@@ -76,12 +98,13 @@ class People:
         left, right = self._pairs
         noise = np.sqrt(_SHARED_BY_MODELS) * self._shared_noise
         noise += np.sqrt(1 - _SHARED_BY_MODELS) * self._noise(random)
+        noise *= np.where(left == right, 1, levels[2, :, None])
         scores = _COSINE_PER_DEVIATION * (levels[(left == right).astype(int)].T + noise)
         blocks = [
-            Block(group, own, left + group * self.identities, right + group * self.identities)
-            for group, own in enumerate(scores)
+            Block(group, own[kept], *(self._pairs[:, kept] + group * self.identities))
+            for group, (own, kept) in enumerate(zip(scores, self._kept, strict=True))
         ]
-        budget = allowed_false_matches(fmr, self.groups * int((left != right).sum()))
+        budget = allowed_false_matches(fmr, int(self.weights.sum()))
         names = [chr(ord("A") + group) for group in range(self.groups)]
         return reduce_blocks(blocks, names, tail_capacity(budget), fixed_threshold=fixed)
 
@@ -93,6 +116,12 @@ class People:
         left = random.integers(self.identities, size=2 * self.listed)
         apart = random.integers(1, self.identities, len(left)) * (np.arange(len(left)) % 2)
         return np.sort([left, (left + apart) % self.identities], axis=0)
+
+    @cached_property
+    def _kept(self) -> NDArray[np.bool_]:
+        """[group, pair]"""
+        sizes = [self.identities] * (self.groups - 1) + [self.last_identities or self.identities]
+        return self._pairs.max(axis=0) < np.array(sizes)[:, None]
 
     @cached_property
     def _shared_noise(self) -> Array:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from analysis.errors import name_some
-from analysis.results.columns import CONFIGURATION
+from analysis.results.columns import CONFIGURATION, GROUPS_BELOW_FLOOR
 from analysis.uncertainty.cautions import ENOUGH_ERRORS
 
 
@@ -29,6 +29,8 @@ def exclusion_notes(
     if below := len(cells[cells["below_floor"]].groupby(CONFIGURATION)):
         noun = "configuration is" if below == 1 else "configurations are"
         notes.append(f"{below} {noun} below the TMR floor{where}, and so on no front.")
+    for row in cells[cells["below_floor"] & cells[GROUPS_BELOW_FLOOR].notna()].head(3).itertuples():
+        notes.append(f"{row.label} is below the floor for {row.groups_below_floor}.")
     for name in goals:
         if undefined := list(deciding.loc[deciding[name].isna(), "label"]):
             notes.append(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from analysis.errors import InputError
+from analysis.fronts.floors import with_floors
 from analysis.fronts.front import Front, known_direction, study_front
 from analysis.io.tables import column_key, find_column, with_plain_columns
 from analysis.measures.metrics import METRICS
@@ -19,6 +20,7 @@ from analysis.results.columns import (
 LISTED = "listed"  # the role of a row that came from no study
 
 _STUDY_COLUMNS = {"cell", "trial", "config", "role", "status", "dataset"}
+_FLOOR_INPUTS = ("min_tmr", "baseline", "seed", "postprocess", "tmr")
 _LABEL_COLUMNS = ("method", "name", "model", "label", "cell")
 _SUMMARY_LABELS = ("total", "grand total", "sum", "average", "avg", "mean")
 _HONOURED_COLUMNS = {"dataset", "seed", "synthetic", "target_fmr"}
@@ -51,6 +53,9 @@ def table_front(
     settings = None
     if not _STUDY_COLUMNS.issubset(table.columns):
         table, settings = _as_results(table, goals)
+    elif set(_FLOOR_INPUTS) <= set(table) and "tmr_floor" not in table:
+        # Version 0.1.0 wrote it, with floors that were not paired by seed.
+        table = with_floors(table)
     return study_front(
         table, goals, dataset, directions=directions, tmr_floor=tmr_floor, settings=settings
     )

@@ -15,12 +15,12 @@ from analysis.io.tables import column_key, find_column
 from analysis.measures.metrics import DEPLOYED_MEASURES, METRICS, UNCERTAINTY_MEASURES
 from analysis.results.columns import (
     CONFIGURATION,
+    GROUPS_BELOW_FLOOR,
     RAW,
     SEED_STD,
     VALIDATION,
     is_measure,
     setting_columns,
-    without_search_seeds,
 )
 
 SYNTHETIC_NOTE = "These results are synthetic: they say nothing about real faces."
@@ -55,10 +55,8 @@ class Front:
     @property
     def distinct(self) -> pd.DataFrame:
         """`points` with one row for a configuration that several cells share."""
-        ranked = self.points.assign(is_search=self.points["role"] == "search").sort_values(
-            ["on_front", "is_search"], ascending=[False, True]
-        )
-        kept = ranked.drop_duplicates(CONFIGURATION).drop(columns="is_search").sort_index()
+        ranked = self.points.sort_values("on_front", ascending=False, kind="stable")
+        kept = ranked.drop_duplicates(CONFIGURATION).sort_index()
         named = self.points[self.points["role"] != "search"]
         names = named.groupby(CONFIGURATION)["label"].agg(" = ".join).to_dict()
         keys = zip(kept["config"], kept["postprocess"], strict=True)
@@ -84,10 +82,17 @@ def non_dominated(
     kept = np.zeros(len(costs), bool)
     if defined.any():
         # Ranks, because moocore uses infinities as sentinels; and it wants two columns or more.
-        ranks = [np.unique(column, return_inverse=True)[1] for column in costs[defined].T]
+        ranks = [_ranks(column) for column in costs[defined].T]
         padded = np.column_stack([*ranks, np.zeros(defined.sum())])
         kept[defined] = moocore.is_nondominated(padded, keep_weakly=True)
     return kept
+
+
+def _ranks(values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Values that differ only by rounding, as two means of the same numbers can, share a rank."""
+    distinct, position = np.unique(values, return_inverse=True)
+    steps = ~np.isclose(distinct[1:], distinct[:-1], rtol=1e-12, atol=0)
+    return np.concatenate([[0], steps.cumsum()])[position]
 
 
 def known_direction(column: str) -> bool | None:
@@ -103,14 +108,19 @@ def study_front(
     directions: Mapping[str, bool] | None = None,
     tmr_floor: float | None = None,
     settings: Sequence[str] | None = None,
+    of_search: bool = False,
 ) -> Front:
     """The front of a results table: chosen on validation, and shown on `dataset`.
+
+    It holds the configurations that were confirmed on the final seeds. A search trial has one seed
+    and was one of many, so the best of them look better than they are. `of_search` gives the front
+    of those alone.
 
     `directions` says whether higher is better, where a name does not. `tmr_floor`, a share of the
     best TMR, replaces the table's own floors. `settings` are the columns that are not averaged.
     """
     optional = ("postprocess", "min_tmr", "target_fmr", "synthetic", "needs_group_labels")
-    absent = [column for column in optional if column not in results]
+    absent = [column for column in (*optional, GROUPS_BELOW_FLOOR) if column not in results]
     results = results.reindex(columns=[*results.columns, *absent]).reset_index(drop=True)
     goals = _goals(results, objectives, directions or {})
     settings = setting_columns(results.columns) if settings is None else list(settings)
@@ -121,7 +131,7 @@ def study_front(
         if column in goals or column not in settings
     ]
     results = _with_numbers(results, [*measures, "min_tmr"])
-    rows = _counted_rows(results)
+    rows = _counted_rows(results[(results["role"] == "search") == of_search])
     shown_on = _shown_dataset(results, rows, dataset)
     chosen_on = VALIDATION if (rows["dataset"] == VALIDATION).any() else shown_on
 
@@ -129,8 +139,9 @@ def study_front(
         return _average_seeds(rows[rows["dataset"] == name], measures, list(goals))
 
     # Without validation, each data set has a floor of its own.
-    rows = rows.assign(min_tmr=rows["min_tmr"].where(rows["dataset"] == chosen_on))
-    rows["min_tmr"] = rows.groupby("cell")["min_tmr"].transform("max")
+    floors, is_deciding = ["min_tmr", GROUPS_BELOW_FLOOR], rows["dataset"] == chosen_on
+    rows = rows.assign(**{name: rows[name].where(is_deciding) for name in floors})
+    rows[floors] = rows.groupby(["cell", *CONFIGURATION])[floors].transform("first")
     cells = _cell_configurations(rows, [name for name in settings if name not in measures])
     deciding = cells.merge(averaged(chosen_on), on=CONFIGURATION, how="left")
     scored = deciding["seeds"].notna() & (cells["role"] != "reference")
@@ -138,6 +149,8 @@ def study_front(
         cells["min_tmr"] = tmr_floor * deciding.loc[scored, find_column(deciding, "tmr")].max()
     cells["needs_group_labels"] = cells["needs_group_labels"].isin([True])
     cells["below_floor"] = deciding.get("tmr", np.nan) < cells["min_tmr"]
+    if tmr_floor != 0:
+        cells["below_floor"] |= cells[GROUPS_BELOW_FLOOR].notna()
     values = deciding[list(goals)].where(scored & ~cells["below_floor"]).to_numpy(float)
     cells["on_front"] = non_dominated(values, list(goals.values()))
 
@@ -150,7 +163,8 @@ def study_front(
 
     notes = [SYNTHETIC_NOTE] if synthetic else []
     if points.empty:
-        notes.append(f"No trial has finished{f' on {shown_on}' if shown_on else ''}.")
+        kind = "search trial" if of_search else "final run"
+        notes.append(f"No {kind} has finished{f' on {shown_on}' if shown_on else ''}.")
     elif shown_on != chosen_on:
         notes += transfer_notes(cells, points, goals, shown_on)
     elif shown_on not in (VALIDATION, ""):
@@ -166,13 +180,16 @@ def study_front(
 
 
 def study_fronts(
-    results: pd.DataFrame, objectives: Sequence[str], datasets: Iterable[str]
+    results: pd.DataFrame,
+    objectives: Sequence[str],
+    datasets: Iterable[str],
+    of_search: bool = False,
 ) -> list[Front]:
     """A front for each of a study's data sets, even one that nothing is scored on yet."""
     names = list(datasets)
     waiting = pd.DataFrame({"dataset": names, "status": "pending"})
     padded = pd.concat([results, waiting[~waiting["dataset"].isin(results["dataset"])]])
-    return [study_front(padded, objectives, name) for name in names]
+    return [study_front(padded, objectives, name, of_search=of_search) for name in names]
 
 
 def _goals(
@@ -226,7 +243,6 @@ def _shown_dataset(results: pd.DataFrame, rows: pd.DataFrame, wanted: str | None
 
 def _average_seeds(rows: pd.DataFrame, measures: list[str], goals: list[str]) -> pd.DataFrame:
     """A row per configuration. A measure that one seed lacks is undefined for them all."""
-    rows = without_search_seeds(rows)
     trials = rows.drop_duplicates([*CONFIGURATION, "trial"]).groupby(CONFIGURATION, sort=False)
     seeds = trials.size()
     is_complete = trials[measures].count().to_numpy() == seeds.to_numpy()[:, None]
@@ -242,9 +258,8 @@ def _average_seeds(rows: pd.DataFrame, measures: list[str], goals: list[str]) ->
 
 def _cell_configurations(rows: pd.DataFrame, settings: list[str]) -> pd.DataFrame:
     keys = ["cell", *CONFIGURATION]
-    finals_first = rows.sort_values("role", key=lambda role: role != "final", kind="stable")
-    cells = finals_first.drop_duplicates(keys)[
-        [*keys, "role", "min_tmr", "needs_group_labels", *settings]
+    cells = rows.drop_duplicates(keys)[
+        [*keys, "role", "min_tmr", GROUPS_BELOW_FLOOR, "needs_group_labels", *settings]
     ]
-    cells = cells.sort_index().reset_index(drop=True)
+    cells = cells.reset_index(drop=True)
     return cells.assign(label=name_points(cells, settings))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from analysis.results.columns import row_label
+from analysis.results.columns import CANDIDATE, row_label
 
 
 def name_points(cells: pd.DataFrame, settings: list[str]) -> pd.Series:
@@ -14,9 +14,11 @@ def name_points(cells: pd.DataFrame, settings: list[str]) -> pd.Series:
     for (cell, postprocess), group in cells.groupby(["cell", "postprocess"], sort=False):
         name = row_label(cell, postprocess)
         varying = [key for key in settings if _varies(group[key])]
-        only_pick = (group["role"] != "search").sum() == 1
+        is_plain = ~group["role"].isin(["search", CANDIDATE])
         for index, row in group.to_dict("index").items():
-            detail = "" if only_pick and row["role"] != "search" else _short_settings(row, varying)
+            detail = _short_settings(row, varying)
+            if is_plain[index] and is_plain.sum() == 1:
+                detail = ""
             labels[index] = f"{name}: {detail}" if detail else name
     return pd.Series(labels, dtype=object)
 

@@ -61,8 +61,19 @@ DEPLOYED = "deployed_"
 DEPLOYED_MEASURES = tuple(
     DEPLOYED + name for name in ("tmr", "fmr", "fnmr", "fpd", "fnd", "worst_fmr", "worst_fnmr")
 )
+# Begins the columns of means over a band of operating points, which `band.py` explains.
+BAND = "band_"
+BAND_MEASURES = tuple(
+    BAND + name
+    for name, metric in METRICS.items()
+    if name == "tmr" or (metric.needs_groups and not metric.older)
+)
+# A group's TMR at its own threshold for the target FMR.
+OWN_TMR = "own_tmr"
 # Reported for the whole data set, and for each group as `<name>/<group>`.
 GROUP_MEASURES = ("fmr", "fnmr", *COUNTS, "accuracy", f"{DEPLOYED}fmr", f"{DEPLOYED}fnmr")
+# Reported for each group only.
+GROUP_ONLY_MEASURES = (OWN_TMR, f"{BAND}fmr", f"{BAND}fnmr")
 # The intervals and fair levels that the results table has. The report has them all.
 UNCERTAINTY_MEASURES = (
     *(f"{name}_{end}" for name in ("tmr", "fpd", "fnd") for end in ("low", "high")),
@@ -81,3 +92,12 @@ def bounds_of(column: str) -> tuple[float, float]:
     """The values that a metric, or any rate, can take."""
     metric = METRICS.get(column.removeprefix(DEPLOYED))
     return metric.bounds if metric else (0, 1)
+
+
+def metric_of(column: str) -> Metric:
+    """A metric by its name, or one group's error rate, such as `fnmr/Asian`, as a metric."""
+    rate, _, group = column.partition("/")
+    if not group:
+        return METRICS[column]
+    long = "false match rate" if rate == "fmr" else "false non-match rate"
+    return Metric(f"{rate.upper()} of {group}", f"{long} of {group}", higher_is_better=False)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.measures.band import band_measures
 from analysis.measures.histograms import COSINES
 from analysis.measures.metrics import Measures
 from analysis.measures.rates import Outcomes, allowed_false_matches, measure
@@ -50,7 +51,8 @@ class ScoredSet:
     identified: bool
 
     def measure(self) -> Measures:
-        return measure(self.scores, self.fmr, self.outcomes)
+        exact = measure(self.scores, self.fmr, self.outcomes)
+        return exact | band_measures(self.scores.histograms, self.fmr)
 
     def assess(self) -> "Assessment":
         """The measures with their bootstrap replicates and intervals, which takes longer."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from analysis.results.columns import CANDIDATE
 from analysis.results.study_summary import RunSummary
 from analysis.verdicts.findings import Findings
 
@@ -12,7 +13,7 @@ def run_links(findings: Findings) -> dict[str, list[tuple[str, str]]]:
     links = defaultdict(list)
     runs = findings.results.sort_values(["role", "seed"], kind="stable").drop_duplicates("trial")
     for run in runs[runs["trial"].isin(list(addresses))].itertuples():
-        name = f"seed {run.seed:.0f}" if run.role == "final" else f"{run.role} run"
+        name = f"seed {run.seed:.0f}" if run.role in ("final", CANDIDATE) else f"{run.role} run"
         links[str(run.config)].append((name, addresses[run.trial]))
     return dict(links)
 

@@ -24,7 +24,12 @@ from analysis.report.tables.latex import to_latex
 from analysis.report.tables.measure_tables import measure_tables
 from analysis.report.tables.study_tables import study_tables
 from analysis.report.tables.table import Table, to_markdown
-from analysis.report.tables.verdict_tables import comparison_table, effect_table, front_table
+from analysis.report.tables.verdict_tables import (
+    comparison_table,
+    effect_table,
+    front_table,
+    group_comparison_table,
+)
 from analysis.report.view import View, make_views
 from analysis.verdicts.findings import Findings
 
@@ -34,7 +39,12 @@ _FIGURES = {
     "det": det_figure,
     "tails": tail_figure,
 }
-_TABLES = {"comparison": comparison_table, "effects": effect_table, "front": front_table}
+_TABLES = {
+    "comparison": comparison_table,
+    "group-comparison": group_comparison_table,
+    "effects": effect_table,
+    "front": front_table,
+}
 
 
 @dataclass(frozen=True)
@@ -92,8 +102,15 @@ def _write_dataset(
         if not view.is_secondary
         and (picture := _write_figure(draw(view), f"{kind}-{view.slug}", folder))
     }
+    searched = next(front for front in view.findings.search_fronts if front.dataset == view.name)
+    trials = lay_out(searched, styles) if len(searched.points) else []
+    if trials:
+        _write_figure(draw_figure(trials, styles), f"search-{view.slug}", folder)
     return {
         "name": view.name,
+        "slug": view.slug,
+        "search_charts": [front_chart(panel, styles) for panel in trials if len(panel.rows)],
+        "search_notes": footer_notes(trials),
         "folded": view.is_secondary,
         "front": view.front,
         "charts": [front_chart(panel, styles) for panel in panels if len(panel.rows)],

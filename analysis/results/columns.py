@@ -6,9 +6,11 @@ from typing import Any
 import pandas as pd
 
 from analysis.measures.metrics import (
+    BAND_MEASURES,
     COUNTS,
     DEPLOYED_MEASURES,
     GROUP_MEASURES,
+    GROUP_ONLY_MEASURES,
     METRICS,
     UNCERTAINTY_MEASURES,
     Measures,
@@ -17,6 +19,9 @@ from analysis.measures.metrics import (
 VALIDATION = "validation"
 # The `postprocess` of raw scores.
 RAW = "none"
+# The `role` of a configuration that is confirmed on the final seeds beside its cell's pick.
+CANDIDATE = "candidate"
+GROUPS_BELOW_FLOOR = "groups_below_floor"
 
 # The columns that tell one point of a front from another.
 CONFIGURATION = ["config", "postprocess"]
@@ -54,12 +59,15 @@ MEASURE_COLUMNS = tuple(
             *COUNTS,
             *DEPLOYED_MEASURES,
             *GROUP_MEASURES,
+            *BAND_MEASURES,
         ]
     )
 )
 CONTEXT_COLUMNS = (
     "target_fmr",  # the operating point that was asked for; `fmr` is the rate reached
-    "min_tmr",  # the TMR that this cell needs, on the set that chooses the front
+    "tmr_floor",  # the share of the baseline's TMR that a front requires
+    "min_tmr",  # the TMR that this configuration needs, on the set that chooses the front
+    GROUPS_BELOW_FLOOR,  # the groups that it recognises much worse than the baseline does
     "baseline",  # the cell that this one is compared with
     "synthetic",  # whether the training or the evaluation data were drawn, not real
     "needs_group_labels",  # whether its scores depend on group labels at test time
@@ -97,9 +105,9 @@ def results_table(
     for column in table:
         if column.partition("/")[0] in (*COUNTS, "seed"):
             table[column] = table[column].astype("Int64")
-        elif is_measure(column) or column == "min_tmr":
+        elif is_measure(column) or column in ("min_tmr", "tmr_floor"):
             table[column] = table[column].astype(float)
-        elif column in ("run_id", "baseline", "error"):
+        elif column in ("run_id", "baseline", "error", GROUPS_BELOW_FLOOR):
             table[column] = table[column].astype("string")
     varying = {}
     for key in sorted({key for entry in settings for key in entry}):
@@ -118,16 +126,10 @@ def row_label(cell: str, postprocess: str) -> str:
 
 def is_measure(column: str) -> bool:
     """Whether a column holds a measured number, for the whole data set or for one group."""
-    return column.partition("/")[0] in MEASURE_COLUMNS
+    return column.partition("/")[0] in (*MEASURE_COLUMNS, *GROUP_ONLY_MEASURES)
 
 
 def setting_columns(columns: Iterable[str]) -> list[str]:
     """The columns that hold settings which vary between trials."""
     fixed = {*LEADING_COLUMNS, *CONTEXT_COLUMNS}
     return [column for column in columns if column not in fixed and not is_measure(column)]
-
-
-def without_search_seeds(rows: pd.DataFrame) -> pd.DataFrame:
-    """The search's own seed was picked for looking good, so final seeds replace it."""
-    is_final = rows["role"] == "final"
-    return rows[is_final | ~rows["config"].isin(rows.loc[is_final, "config"])]

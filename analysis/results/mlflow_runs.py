@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from analysis.errors import InputError, name_some, reason_of, suggest, without_credentials
+from analysis.fronts.floors import with_floors
 from analysis.measures.metrics import (
     DEPLOYED,
     GROUP_MEASURES,
+    GROUP_ONLY_MEASURES,
     OTHER_FMRS,
     WITHOUT_FMR,
     format_rate,
@@ -117,7 +119,8 @@ def results_in_mlflow(uri: str, experiment: str | None) -> pd.DataFrame:
             ):
                 rows.append(row | place)
                 settings.append(_settings(run) if role != "reference" else {})
-    return results_table(rows, settings)
+    below = (entry for table in tables.values() for entry in table.get("groups_below_floor", ()))
+    return with_floors(results_table(rows, settings), {tuple(key): own for key, own in below})
 
 
 def _fetch_runs(uri: str, name: str | None) -> list["Run"]:
@@ -153,7 +156,8 @@ def _fetch_runs(uri: str, name: str | None) -> list["Run"]:
 def _measures(
     run: "Run", dataset: str, postprocess: str, shared: dict[str, Any], groups: list[str]
 ) -> dict[str, Any]:
-    columns = [*MEASURE_COLUMNS, *(group_column(m, g) for g in groups for m in GROUP_MEASURES)]
+    of_groups = (*GROUP_MEASURES, *GROUP_ONLY_MEASURES)
+    columns = [*MEASURE_COLUMNS, *(group_column(m, g) for g in groups for m in of_groups)]
     keys = {c: metric_key(dataset, c, shared["target_fmr"], postprocess) for c in columns}
     values = {column: run.data.metrics.get(key, math.nan) for column, key in keys.items()}
     return {column: value for column, value in values.items() if not math.isnan(value)}

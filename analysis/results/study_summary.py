@@ -2,6 +2,9 @@
 
 from pydantic import BaseModel
 
+from analysis.measures.metrics import METRICS
+from analysis.results.claims import Claim, default_claims, default_dataset
+
 
 class DatasetSummary(BaseModel):
     """A data set's size and groups."""
@@ -30,6 +33,8 @@ class CellSummary(BaseModel):
     total_epochs: int
     # By key, the baseline's value and this cell's.
     differences: dict[str, tuple[str, str]]
+    # How its final runs were computed: the workers, device and precision.
+    hardware: list[str] = []
 
 
 class RunSummary(BaseModel):
@@ -51,6 +56,10 @@ class StudySummary(BaseModel):
     synthetic: bool
     objectives: list[str]
     seeds: list[int]
+    # With adaptive seeds, the numbers of them at which validation is looked at.
+    looks: list[int] = []
+    # None in a file from version 0.1.0, which had no `compare`.
+    claims: list[Claim] | None = None
     runs_left: int
     # `train`, `meta` and `cohort`; then the scored sets, `validation` first.
     training_data: dict[str, DatasetSummary]
@@ -71,3 +80,16 @@ class StudySummary(BaseModel):
     local_tracking: bool
     # The file with each row's evidence, by trial, data set and post-processing.
     evidence: dict[str, dict[str, dict[str, str]]]
+
+    @property
+    def baselines(self) -> dict[str, str | None]:
+        return {name: cell.baseline for name, cell in self.cells.items()}
+
+    @property
+    def declared(self) -> list[Claim]:
+        if self.claims is not None:
+            return self.claims
+        fairness = [name for name in self.objectives if METRICS[name].needs_groups]
+        metric = (fairness or self.objectives)[0]
+        groups = {name: dataset.groups for name, dataset in self.datasets.items()}
+        return default_claims(self.baselines, metric, default_dataset(metric, groups))

@@ -2,18 +2,25 @@
 
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from zipfile import BadZipFile
+from zlib import error as ZlibError
 
 import numpy as np
 
+from analysis.measures.band import band_measures, own_tmr
 from analysis.measures.fairness import Array, accuracy_differentials, differentials, spreads
 from analysis.measures.histograms import Histograms
-from analysis.measures.metrics import UNCERTAINTY_MEASURES, Measures, group_column
+from analysis.measures.metrics import BAND, OWN_TMR, UNCERTAINTY_MEASURES, Measures, group_column
 from analysis.measures.rates import Outcomes, measure
 from analysis.measures.scores import Scores
 from analysis.uncertainty.cautions import NO_IDENTITIES, cautions
 from analysis.uncertainty.intervals import Interval, fair_levels, intervals
 from analysis.uncertainty.resampling import DRAWS, resample
+
+# What reading missing or damaged evidence raises.
+UNREADABLE = (FileNotFoundError, BadZipFile, ZlibError, EOFError, KeyError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,11 @@ class Assessment:
     def groups(self) -> tuple[str, ...]:
         return self.histograms.groups
 
+    @cached_property
+    def values(self) -> Measures:
+        """`measures`, with the band's and the groups' TMRs at their own thresholds."""
+        return self.measures | (band_measures(self.histograms, self.fmr) if self.fmr else {})
+
     @property
     def warnings(self) -> list[str]:
         return self.warnings_for("This data set")
@@ -52,29 +64,42 @@ class Assessment:
         known = {f"{name}_fair": mean for name, (mean, _) in self.fair_levels.items()}
         for name, (low, high) in self.intervals.items():
             known |= {f"{name}_low": low, f"{name}_high": high}
-        return self.measures | {column: known.get(column) for column in UNCERTAINTY_MEASURES}
+        return self.values | {column: known.get(column) for column in UNCERTAINTY_MEASURES}
+
+    def samples(self, column: str) -> Array:
+        """A measure's value, and then its replicates."""
+        if column not in self._samples:
+            value = np.array([self.values.get(column)], float)
+            self._samples[column] = np.concatenate([value, self.replicates(column)])
+        return self._samples[column]
+
+    @cached_property
+    def _samples(self) -> dict[str, Array]:
+        return {}
 
     def replicates(self, column: str) -> Array:
         """Bootstrap replicates of a measure. Position i is the same resample for every model."""
-        if (value := self.measures.get(column)) is not None and column in self.deviations:
+        if (value := self.values.get(column)) is not None and column in self.deviations:
             both = np.concatenate([self.deviations[column], -self.deviations[column]])
             return (value + both).clip(0, 1)
         if "/" in column or value is None:
             return np.full(2 * DRAWS, np.nan)
-        fmr, fnmr, accuracy = (self._of_groups(kind) for kind in ("fmr", "fnmr", "accuracy"))
+        band = BAND if column.startswith(BAND) else ""
+        fmr, fnmr, accuracy = map(self._of_groups, (f"{band}fmr", f"{band}fnmr", "accuracy"))
         derived = differentials(spreads(fmr), spreads(fnmr)) | accuracy_differentials(accuracy)
-        return derived.get(column, np.full(2 * DRAWS, np.nan))
+        return derived.get(column.removeprefix(BAND), np.full(2 * DRAWS, np.nan))
 
     def _of_groups(self, kind: str) -> Array:
+        """Replicates of a rate as [replicate, group], for the groups that have it."""
         columns = [
-            c for g in self.groups if self.measures.get(c := group_column(kind, g)) is not None
+            c for g in self.groups if self.values.get(c := group_column(kind, g)) is not None
         ]
         return np.array([self.replicates(column) for column in columns]).reshape(-1, 2 * DRAWS).T
 
     def to_bytes(self) -> bytes:
         """A NumPy archive without pickles."""
         arrays = ("deviations", "histograms")
-        notes = {name: value for name, value in vars(self).items() if name not in arrays}
+        notes = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in arrays}
         notes |= {"groups": self.groups, "score_range": self.histograms.score_range}
         notes["columns"] = list(self.deviations)
         buffer = io.BytesIO()
@@ -96,13 +121,39 @@ class Assessment:
         notes["deviations"] = dict(zip(notes.pop("columns"), deviations, strict=True))
         for name in ("intervals", "fair_levels"):
             notes[name] = {column: tuple(ends) for column, ends in notes[name].items()}
-        return cls(**notes)
+        stored = cls(**notes)
+        if stored.fmr and f"{BAND}tmr" not in stored.deviations:
+            stored.deviations.update(_deviations_from_operating_point(stored, stored.fmr))
+        return stored
+
+
+def _deviations_from_operating_point(stored: Assessment, fmr: float) -> dict[str, Array]:
+    """For evidence from version 0.1.0, which resampled only the rates at the shared threshold.
+
+    A band rate takes the relative noise of the rate at the operating point, which is larger than
+    its own. A group's TMR at its own threshold moves with its FNMR, and along its DET curve by as
+    much as its FMR moved.
+    """
+    known, values, found = stored.deviations, stored.values, {}
+    false_matches, misses = stored.histograms.errors()
+    for index, group in enumerate(stored.groups):
+        fmr_column, fnmr_column = (group_column(kind, group) for kind in ("fmr", "fnmr"))
+        if fmr_column not in known or fnmr_column not in known:
+            continue
+        # An FMR that is zero or nearly so has too few errors to show its own noise.
+        relative = known[fmr_column] / max(values[fmr_column] or 0, fmr / 2)
+        lower, higher = (own_tmr(false_matches[index], misses[index], fmr * k) for k in (0.5, 1.5))
+        found[BAND + fmr_column] = relative * (values[BAND + fmr_column] or 0)
+        found[BAND + fnmr_column] = known[fnmr_column]
+        found[group_column(OWN_TMR, group)] = -known[fnmr_column] - (higher - lower) * relative
+    return found
 
 
 def assess(scores: Scores, fmr: float | None, outcomes: Outcomes, identified: bool) -> Assessment:
     """Measure one model's scores, and add the bootstrap, the intervals and the fair levels."""
     measures = measure(scores, fmr, outcomes)
-    drawn = resample(scores, fmr, measures, outcomes)
+    band = band_measures(scores.histograms, fmr) if fmr else {}
+    drawn = resample(scores, fmr, measures | band, outcomes)
     return Assessment(
         measures,
         intervals(measures, scores, drawn),

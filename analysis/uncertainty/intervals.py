@@ -33,6 +33,7 @@ def intervals(measures: Measures, scores: Scores, resampled: Resampled) -> dict[
             measures[column] or 0, _independent_pairs(column, measures, scores, resampled)
         )
         for column in resampled.deviations
+        if column in measures
     }
     for prefix in ("", DEPLOYED):
         sides = [

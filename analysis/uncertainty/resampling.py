@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from analysis.measures.band import band_of
 from analysis.measures.fairness import Array
-from analysis.measures.metrics import DEPLOYED, OTHER_FMRS, Measures, group_column
+from analysis.measures.metrics import BAND, DEPLOYED, OTHER_FMRS, OWN_TMR, Measures, group_column
 from analysis.measures.rates import Outcomes
 from analysis.measures.scores import Pairs, Scores
 
@@ -49,6 +50,8 @@ def resample(
         halves = held if fmr is None else curves.rates_for(fmr)
         if fmr is not None and scores.fixed is not None:
             halves = halves | {DEPLOYED + k: v for k, v in curves.rates_at(scores.fixed[0]).items()}
+        if fmr is not None:
+            halves = halves | curves.band_rates(fmr) | curves.own_tmrs(fmr)
         halves = halves | {"eer": curves.equal_error_rates()}
         for column in OTHER_FMRS.keys() & measures.keys():
             halves[column] = curves.rates_for(OTHER_FMRS[column])["tmr"]
@@ -67,7 +70,7 @@ def resample(
         draws = np.arange(DRAWS)
         draws[~usable] = np.resize(draws[usable], (~usable).sum())
         fixed = held.get(column, halves[column])[:, draws]
-        share = _true_share(fixed) if column.removeprefix(DEPLOYED).startswith("fmr") else 1
+        share = _true_share(fixed) if "fmr" in column.partition("/")[0] else 1
         deviations[column] = np.sqrt(share) * _deviations(halves[column][:, draws])
         if column.startswith(("fmr/", "fnmr/")):
             kind, _, group = column.partition("/")
@@ -117,6 +120,19 @@ class _Curves:
 
     def rates_for(self, fmr: float) -> dict[str, Array]:
         return self._rates_where_zero(self._pooled_fmr - fmr)
+
+    def band_rates(self, fmr: float) -> dict[str, Array]:
+        each = [self.rates_for(rate) for rate in band_of(fmr)]
+        return {BAND + column: np.mean([own[column] for own in each], 0) for column in each[0]}
+
+    def own_tmrs(self, fmr: float) -> dict[str, Array]:
+        """Each group's TMR at the threshold that gives it alone this FMR."""
+        tmrs = {}
+        for index, group in enumerate(self._groups):
+            own = self._false_matches[..., index] / self._impostors[..., index, None]
+            fnmr = self._rates_where_zero(own - fmr)[group_column("fnmr", group)]
+            tmrs[group_column(OWN_TMR, group)] = 1 - fnmr
+        return tmrs
 
     def equal_error_rates(self) -> Array:
         fnmr = self._misses.sum(axis=3) / self._mated_pairs.sum(axis=2)[..., None]

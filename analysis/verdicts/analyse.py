@@ -6,13 +6,16 @@ from dataclasses import replace
 import pandas as pd
 
 from analysis.fronts.front import Front, study_fronts
-from analysis.results.columns import RAW, row_label
+from analysis.fronts.search_front import search_fronts
+from analysis.results.columns import RAW
 from analysis.results.study_summary import StudySummary
-from analysis.verdicts.comparisons import NoiseCurves, comparisons_table
+from analysis.verdicts.comparisons import comparisons_table
 from analysis.verdicts.conclusion import conclusion
 from analysis.verdicts.effects import effects_table
 from analysis.verdicts.final_runs import Evidence, Finals, final_runs
 from analysis.verdicts.findings import Findings
+from analysis.verdicts.flags import NoiseCurves
+from analysis.verdicts.floor_check import check_floors
 from analysis.verdicts.front_chances import front_chances, hypervolume
 from analysis.verdicts.importances import importances_table
 from analysis.verdicts.noise_curve import noise_curve
@@ -30,15 +33,11 @@ def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], by
         if cell in baselines and postprocess == RAW
     }
     estimates = estimates_table(finals)
+    results, floors = check_floors(study, results, finals)
     fronts = study_fronts(results, study.objectives, study.datasets)
-    below_floor = {
-        (front.dataset, row_label(point.cell, point.postprocess))
-        for front in fronts
-        for point in front.points.query("below_floor and role == 'final'").itertuples()
-    }
-    comparisons = comparisons_table(study, finals, noise, below_floor)
+    comparisons = comparisons_table(study, finals, noise, floors)
     chances = {
-        front.dataset: front_chances(front, results, evidence)
+        front.dataset: front_chances(front, finals)
         for front in fronts
         if front.dataset == front.chosen_on
     }
@@ -46,12 +45,13 @@ def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], by
     return Findings(
         study=study,
         results=results,
-        conclusion=conclusion(study, comparisons, fronts[0]),
+        conclusion=conclusion(study, comparisons, estimates, fronts[0]),
         warnings=list(dict.fromkeys(_warnings(study, finals, evidence))),
         fronts=fronts,
+        search_fronts=search_fronts(results, study.objectives, study.datasets),
         estimates=estimates,
         comparisons=comparisons,
-        effects=effects_table(study, finals, comparisons, below_floor),
+        effects=effects_table(study, finals, comparisons, floors),
         importances=importances_table(study, results),
         histograms={(r.dataset, r.label): pooled_histograms(r) for r in finals.values()},
         unreadable=sorted(evidence.unreadable),
@@ -69,13 +69,10 @@ def _completed(
     configurations = zip(points["config"], points["postprocess"], strict=True)
     points["front_chance"] = pd.Series(map(chances.get, configurations), points.index, float)
     own = estimates[estimates["dataset"] == front.dataset]
-    cells = list(zip(points["cell"], points["postprocess"], strict=True))
     for name in front.objectives:
-        ends = own[own["metric"] == name].set_index(["cell", "postprocess"])
+        ends = own[own["metric"] == name].set_index("label")
         for end in ("low", "high"):
-            known = ends[end].to_dict()
-            values = pd.Series(map(known.get, cells), points.index, float)
-            points[f"{name}_{end}"] = values.where(points["role"] != "search")
+            points[f"{name}_{end}"] = points["label"].map(ends[end].to_dict()).astype(float)
     columns = ["baseline", "noise", *front.objectives]
     curves = [
         curve[columns].dropna()

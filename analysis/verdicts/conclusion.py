@@ -6,37 +6,44 @@ import pandas as pd
 
 from analysis.errors import name_some
 from analysis.fronts.front import SYNTHETIC_NOTE, Front
-from analysis.measures.metrics import METRICS, Metric
+from analysis.measures.metrics import DEPLOYED, format_rate, metric_of
 from analysis.results.columns import RAW, VALIDATION
 from analysis.results.study_summary import StudySummary
-from analysis.verdicts.paired_test import BETTER, UNDECIDED, UNTESTED, WORSE
+from analysis.verdicts.comparisons import DECLARED
+from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
 
-_MAX_VERDICTS = 5
+_MAX_DECLARED, _MAX_EXPLORATORY = 6, 3
+# What a sentence on a fairness gain must also report, as one kind of error can pay for the other.
+_BESIDE = {"fpd": ("fnd", "worst_fnmr"), "fnd": ("fpd", "worst_fmr")}
+_NAMES = {name: name.upper() for name in ("tmr", "fpd", "fnd")} | {
+    f"worst_{rate}": f"worst group's {rate.upper()}" for rate in ("fmr", "fnmr")
+}
+# A deployed FMR is reported if it is this many times above or below its target.
+_OFF_TARGET = 1.25
 
 
-def conclusion(study: StudySummary, comparisons: pd.DataFrame, front: Front) -> list[str]:
+def conclusion(
+    study: StudySummary, comparisons: pd.DataFrame, estimates: pd.DataFrame, front: Front
+) -> list[str]:
+    """The declared comparisons first, then exploratory findings, then the front."""
     sentences = [SYNTHETIC_NOTE] if study.synthetic else []
     if study.runs_left:
         sentences.append(f"The study is unfinished, with up to {study.runs_left} run(s) left.")
     if front.points.empty:
-        return [*sentences, "No trial has finished, so there is nothing to conclude."]
-    tested = comparisons[comparisons["dataset"] != VALIDATION]
-    # Such as FPD, when no test set has groups.
-    untested = comparisons[~comparisons["metric"].isin(tested["metric"])]
-    sentences += _verdicts(tested)
-    if len(untested) and (len(tested) or any(cell.search_trials for cell in study.cells.values())):
-        names = " or ".join(METRICS[name].short for name in untested["metric"].unique())
-        sentences.append(
-            f"No test set measures {names}, so validation must. Any search chose its "
-            "configurations there, which flatters the cells that searched most."
-        )
-    sentences += _verdicts(untested)
+        return [*sentences, "No final run has finished, so there is nothing to conclude."]
     if comparisons.empty:
         sentences.append(_why_no_verdict(study))
+    elif comparisons["seeds"].max() < 2:
+        sentences.append(
+            "With one seed, no method can be told from its baseline: training alone could explain "
+            "any difference. A verdict needs two finished `seeds`, and more find smaller gains."
+        )
+    else:
+        sentences += _verdicts(study, comparisons, estimates)
     finished = set(front.points.loc[front.points["role"] == "final", "cell"])
     if not study.runs_left and (lost := [name for name in study.cells if name not in finished]):
         sentences.append(f"No final run finished in {name_some(lost)}.")
-    return [*dict.fromkeys(sentences), _front_sentence(front)]
+    return [*sentences, *_deployed_rates(study, estimates), _front_sentence(front)]
 
 
 def _why_no_verdict(study: StudySummary) -> str:
@@ -47,82 +54,106 @@ def _why_no_verdict(study: StudySummary) -> str:
     return "No cell has final runs that differ from its baseline's, so there are no verdicts."
 
 
-def _verdicts(comparisons: pd.DataFrame) -> Iterator[str]:
-    if comparisons["seeds"].max() < 2:
+def _verdicts(
+    study: StudySummary, comparisons: pd.DataFrame, estimates: pd.DataFrame
+) -> Iterator[str]:
+    means = estimates.set_index(["dataset", "label", "metric"])["value"].to_dict()
+    is_declared = comparisons["family"] == DECLARED
+    declared, others = comparisons[is_declared], comparisons[~is_declared]
+    on_validation = declared.loc[declared["dataset"] == VALIDATION, "metric"].unique()
+    is_searched = any(cell.search_trials for cell in study.cells.values())
+    if len(on_validation) and (is_searched or len(study.datasets) > 1):
+        names = " or ".join(metric_of(name).short for name in on_validation)
         yield (
-            "With one seed, no method can be told from its baseline: training alone could explain "
-            "any difference. A verdict needs two finished `seeds`, and more find smaller gains."
+            f"No test set measures {names}, so validation must. Any search chose its "
+            "configurations there, which flatters the cells that searched most."
         )
-        return
-    if unjudged := list(comparisons.loc[comparisons["verdict"] == UNTESTED, "label"].unique()):
+    if unjudged := list(declared.loc[declared["verdict"] == UNTESTED, "label"].unique()):
         yield (
             f"Some verdicts are missing for {name_some(unjudged, 3)}: too few seeds finished, or "
             "a measure is undefined."
         )
-    comparisons = comparisons[comparisons["verdict"] != UNTESTED]
-    groups = [rows for _, rows in comparisons.groupby(["dataset", "label"], sort=False)]
-    decided = [rows for rows in groups if (rows["verdict"] != UNDECIDED).any()]
-    decided.sort(key=_rank)
-    said = None
-    for rows in decided[:_MAX_VERDICTS]:
-        setting = f"On {rows['dataset'].iloc[0]}, against {rows['baseline'].iloc[0]}, "
-        yield ("" if setting == said else setting) + _verdict_sentence(rows)
-        said = setting
-    if len(decided) > _MAX_VERDICTS:
-        yield f"The comparison table has {len(decided) - _MAX_VERDICTS} more such result(s)."
-    if len(decided) < len(groups):
-        baselines = _either(comparisons["baseline"])
-        sets = _either(comparisons["dataset"])
-        subject = (
-            "Nothing else" if decided else "No method with a verdict" if unjudged else "No method"
+    yield from _decided(declared, means, _MAX_DECLARED, "")
+    yield from _undecided(declared[declared["verdict"] == UNDECIDED])
+    # Validation chose the configurations, so it speaks only where no test set does.
+    tested = others[others["dataset"] != VALIDATION]
+    others = tested if (comparisons["dataset"] != VALIDATION).any() else others
+    of_objectives = others[others["metric"].isin(study.objectives)]
+    yield from _decided(of_objectives, means, _MAX_EXPLORATORY, "Exploratory: ")
+
+
+def _decided(
+    rows: pd.DataFrame, means: dict[tuple[str, str, str], float], most: int, prefix: str
+) -> Iterator[str]:
+    """A sentence for each model with a verdict: gains first, and post-processed methods last."""
+
+    def rank(own: pd.DataFrame) -> tuple[bool, ...]:
+        first = own.iloc[0]
+        repeats = first["postprocess"] != RAW and first["cell"] != first["baseline"]
+        return repeats, (own["verdict"] != BETTER).any(), (own["verdict"] == WORSE).any()
+
+    decided = rows[rows["verdict"].isin([BETTER, WORSE, LEVELLED_DOWN])]
+    models = [own for _, own in decided.groupby(["dataset", "label", "baseline"], sort=False)]
+    for own in sorted(models, key=rank)[:most]:
+        yield prefix + _verdict_sentence(own, means)
+    if len(models) > most:
+        yield f"{prefix}The comparison table has {len(models) - most} more such result(s)."
+
+
+def _verdict_sentence(rows: pd.DataFrame, means: dict[tuple[str, str, str], float]) -> str:
+    dataset, label, baseline = rows.iloc[0][["dataset", "label", "baseline"]]
+
+    def change(metric: str) -> str:
+        ours, theirs = (
+            means.get((dataset, each, metric), float("nan")) for each in (label, baseline)
         )
-        yield f"{subject} is distinguishable from {baselines} on {sets}."
-    undecided = comparisons[comparisons["verdict"] == UNDECIDED]
-    sizes = undecided.groupby(["dataset", "metric"], sort=False)["detectable"].median().dropna()
-    if len(sizes):
-        # The most telling data set, since a small one beside it takes nothing away.
-        ranked = sizes.groupby("dataset").agg(["count", "sum"])
-        dataset = ranked.sort_values(["count", "sum"], ascending=[False, True]).index[0]
-        missed = " or ".join(_size(METRICS[name], size) for name, size in sizes[dataset].items())
-        yield (
-            f"Not distinguishable does not mean equal: with {comparisons['seeds'].max()} seeds on "
-            f"{dataset}, a typical comparison could miss {missed}."
-            + (" Five seeds or more would narrow that." if comparisons["seeds"].max() < 5 else "")
-        )
+        return "undefined" if pd.isna(ours + theirs) else f"{ours:#.3g} against {theirs:#.3g}"
 
-
-def _rank(rows: pd.DataFrame) -> tuple[bool, ...]:
-    """Sorts gains before trade-offs and losses, and models below the floor after the others.
-
-    A post-processed method comes last, since it mostly repeats the post-processed baseline.
-    """
-    first = rows.iloc[0]
-    repeats = first["postprocess"] != RAW and first["cell"] != first["baseline"]
-    return repeats, (rows["verdict"] == WORSE).any(), first["below_floor"]
-
-
-def _either(names: pd.Series) -> str:
-    *others, last = names.unique()
-    return f"{', '.join(others)} or {last}" if others else last
-
-
-def _size(metric: Metric, detectable: float) -> str:
-    if detectable >= metric.bounds[1]:
-        return f"any difference in {metric.short}"
-    return f"a difference in {metric.short} below {detectable:.2g}"
-
-
-def _verdict_sentence(rows: pd.DataFrame) -> str:
-    rows = rows.sort_values("verdict", key=lambda verdict: verdict == UNDECIDED, kind="stable")
     parts = [
-        f"{row.verdict} in {METRICS[row.metric].short} ({row.value:#.3g} against "
+        f"{row.verdict} in {metric_of(row.metric).short} ({row.value:#.3g} against "
         f"{row.baseline_value:#.3g})"
         for row in rows.itertuples()
     ]
-    flags = dict.fromkeys(
-        flag for own in rows.loc[rows["verdict"] == BETTER, "flags"] for flag in own
-    )
-    return " ".join([f"{rows['label'].iloc[0]} is {' and '.join(parts)}.", *flags])
+    sentences = [f"On {dataset}, against {baseline}, {label} is {' and '.join(parts)}."]
+    gains = rows.loc[rows["verdict"] != WORSE, "metric"]
+    beside = [name for gain in gains if gain in _BESIDE for name in ("tmr", *_BESIDE[gain])]
+    if beside := [name for name in dict.fromkeys(beside) if name not in set(rows["metric"])]:
+        changes = (f"{_NAMES[name]} is {change(name)}" for name in beside)
+        sentences.append(f"Its {', '.join(changes)}.")
+    return " ".join([*sentences, *dict.fromkeys(flag for own in rows["flags"] for flag in own)])
+
+
+def _undecided(rows: pd.DataFrame) -> Iterator[str]:
+    for (dataset, metric), own in rows.groupby(["dataset", "metric"], sort=False):
+        names, described = list(own["label"].unique()), metric_of(metric)
+        size = own["detectable"].median()
+        missed = f"a difference in {own['tested'].iloc[0]} below {size:.2g}"
+        seeds = own["seeds"].max()
+        yield (
+            f"On {dataset}, {name_some(names, 4)} {'is' if len(names) == 1 else 'are'} not "
+            f"distinguishable from {' or '.join(own['baseline'].unique())} in {described.short}. "
+            f"That does not mean equal: with {seeds} seeds, a typical comparison could miss "
+            f"{'any difference' if size >= described.bounds[1] else missed}."
+        )
+
+
+def _deployed_rates(study: StudySummary, estimates: pd.DataFrame) -> Iterator[str]:
+    """Where validation's threshold misses its FMR on a test set, as it would in deployment."""
+    target = study.datasets[VALIDATION].fmr if VALIDATION in study.datasets else None
+    rows = estimates[(estimates["metric"] == f"{DEPLOYED}fmr") & (estimates["postprocess"] == RAW)]
+    said = set()
+    for dataset, own in rows.groupby("dataset", sort=False):
+        images = study.datasets[dataset].fingerprint
+        if target and images not in said:
+            said.add(images)
+            if not 1 / _OFF_TARGET < own["value"].median() / target < _OFF_TARGET:
+                ends = (
+                    format_rate(float(f"{end:.2g}")) for end in own["value"].agg(["min", "max"])
+                )
+                yield (
+                    f"The threshold that gives FMR {format_rate(target)} on validation gives "
+                    f"{' to '.join(dict.fromkeys(ends))} on {dataset}."
+                )
 
 
 def _front_sentence(front: Front) -> str:
@@ -131,7 +162,7 @@ def _front_sentence(front: Front) -> str:
         return f"No configuration is on the front on {front.chosen_on}."
     sentence = (
         f"The front, chosen on {front.chosen_on}, has {len(members)} of the "
-        f"{len(front.distinct)} configurations."
+        f"{len(front.distinct)} confirmed configurations."
     )
     if members["front_chance"].isna().all():
         return sentence

@@ -7,26 +7,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.measures.metrics import METRICS
 from analysis.results.columns import RAW, VALIDATION
 from analysis.results.study_summary import StudySummary
-from analysis.verdicts.comparisons import BelowFloor, unequal_effort
+from analysis.verdicts.contrast import Contrast, with_validation
 from analysis.verdicts.final_runs import FinalRuns, Finals, shared_seeds
-from analysis.verdicts.paired_test import paired_difference
+from analysis.verdicts.flags import inequalities
+from analysis.verdicts.floor_check import MissedFloors
+from analysis.verdicts.judge import judge
+from analysis.verdicts.looks import alpha_share
+from analysis.verdicts.paired_test import FAMILY_ALPHA
 
 _COLUMNS = (
     *("dataset", "factor", "level", "reference", "metric", "difference", "low", "high"),
-    *("detectable", "verdict", "cells", "flags"),
+    *("detectable", "verdict", "cells", "flags", "tested"),
 )
 _VARIANT = "variant"
-_BELOW_FLOOR = "The fairer side has cells below the TMR floor, and poor models err evenly."
+_BELOW_FLOOR = (
+    "This level has cells below the TMR floor, and poor models spread their errors evenly."
+)
 # Each is a level's runs and the reference's.
 _Pairs = list[tuple[FinalRuns, FinalRuns]]
 _Row = dict[str, Any]
 
 
 def effects_table(
-    study: StudySummary, finals: Finals, comparisons: pd.DataFrame, below_floor: BelowFloor
+    study: StudySummary, finals: Finals, comparisons: pd.DataFrame, floors: MissedFloors
 ) -> pd.DataFrame:
     """The test sets' effects are corrected together, and validation's apart.
 
@@ -38,7 +43,7 @@ def effects_table(
     compared: dict[tuple[str, ...], _Row] = {
         (row["dataset"], row["metric"], configs[row["label"]], configs[row["baseline"]]): row
         for row in comparisons.to_dict("records")
-        if row["label"] in configs
+        if row["label"] in configs and row["baseline"] in configs
     }
     wanted = [(row, pairs, _as_compared(row, pairs, compared)) for row, pairs in _of(study, finals)]
     on_validation = [row["dataset"] == VALIDATION for row, _, known in wanted if not known]
@@ -46,9 +51,7 @@ def effects_table(
     for row, pairs, known in wanted:
         if not known:
             count = on_validation.count(row["dataset"] == VALIDATION)
-            effect = _mean_effect(pairs, row["metric"], count, below_floor)
-            effect["flags"] += dict.fromkeys(_inequalities(study, pairs))
-            rows.append(row | effect)
+            rows.append(row | _mean_effect(study, finals, pairs, row["metric"], count, floors))
         # A variant's row would only repeat the comparison table's.
         elif row["factor"] != _VARIANT:
             rows.append(known)
@@ -82,33 +85,23 @@ def _as_compared(row: _Row, pairs: _Pairs, compared: dict[tuple[str, ...], _Row]
     return None
 
 
-def _mean_effect(pairs: _Pairs, name: str, count: int, below_floor: BelowFloor) -> _Row:
-    metric, seeds = METRICS[name], shared_seeds([each for pair in pairs for each in pair])
-    found = paired_difference(
-        np.mean([a.values(name, seeds) - b.values(name, seeds) for a, b in pairs], 0),
-        np.mean([a.replicates(name, seeds) - b.replicates(name, seeds) for a, b in pairs], 0),
-        metric,
-        count,
-    )
-    ahead = 0 if (found.difference > 0) == metric.higher_is_better else 1
-    fairer = (pair[ahead] for pair in pairs if metric.needs_groups)
-    is_poor = any((runs.dataset, runs.label) in below_floor for runs in fairer)
-    return asdict(found) | {"flags": [_BELOW_FLOOR] if is_poor else []}
-
-
-def _inequalities(study: StudySummary, pairs: _Pairs) -> Iterator[str]:
-    """What a comparison of any one of these pairs would be flagged for."""
-    for pair in pairs:
-        ours, theirs = (study.cells[runs.cell] for runs in pair)
-        if ours.baseline == pair[1].cell:
-            yield from unequal_effort(ours, theirs)
-        elif theirs.baseline == pair[0].cell:
-            yield from unequal_effort(theirs, ours)
-        else:
-            # A cell's differences are known only from its baseline.
-            yield from unequal_effort(ours.model_copy(update={"differences": {}}), theirs, "other")
-        if pair[0].needs_group_labels != pair[1].needs_group_labels:
-            yield "One side needs group labels at test time."
+def _mean_effect(
+    study: StudySummary,
+    finals: Finals,
+    pairs: _Pairs,
+    metric: str,
+    count: int,
+    floors: MissedFloors,
+) -> _Row:
+    level, reference = zip(*pairs, strict=True)
+    contrast = with_validation(Contrast(level, reference), finals)
+    alpha = FAMILY_ALPHA / count * alpha_share(study.looks, len(contrast.seeds))
+    is_poor = any(floors.get((runs.dataset, runs.label)) for runs in contrast.ours)
+    judged = judge(contrast, metric, alpha, [_BELOW_FLOOR] if is_poor else [])
+    flags = [flag for pair in pairs for flag in inequalities(study, *pair)]
+    if any(ours.needs_group_labels != theirs.needs_group_labels for ours, theirs in pairs):
+        flags.append("One side needs group labels at test time.")
+    return asdict(judged) | {"flags": [*judged.flags, *dict.fromkeys(flags)]}
 
 
 def _contrasts(study: StudySummary) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]:

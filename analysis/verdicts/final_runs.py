@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from zipfile import BadZipFile
-from zlib import error as ZlibError
 
 import numpy as np
 import pandas as pd
 
+from analysis.fronts.point_names import name_points
 from analysis.measures.fairness import Array
-from analysis.results.columns import VALIDATION, row_label
+from analysis.results.columns import CANDIDATE, VALIDATION, setting_columns
 from analysis.results.study_summary import StudySummary
-from analysis.uncertainty.assessment import Assessment
+from analysis.uncertainty.assessment import UNREADABLE, Assessment
 
 
 class Evidence:
@@ -25,39 +24,44 @@ class Evidence:
         name = self._files.get(trial, {}).get(dataset, {}).get(postprocess)
         try:
             return None if name is None else Assessment.from_bytes(self._read(name))
-        except (FileNotFoundError, BadZipFile, ZlibError, EOFError, KeyError, ValueError):
+        except UNREADABLE:
             self.unreadable.add(str(name))
             return None
 
 
 @dataclass(frozen=True, eq=False)
 class FinalRuns:
-    """One cell, or one reference, on one data set under one post-processing."""
+    """One confirmed configuration or reference, on one data set under one post-processing."""
 
     dataset: str
     cell: str
     postprocess: str
     config: str
-    needs_group_labels: bool
     by_seed: dict[int, Assessment]
+    label: str = ""
+    is_pick: bool = True
+    """False for a search's other confirmed candidates."""
+    needs_group_labels: bool = False
 
     @property
-    def label(self) -> str:
-        return row_label(self.cell, self.postprocess)
+    def key(self) -> tuple[str, str, str]:
+        """In `Finals`, a cell's name stands for its pick."""
+        name = self.cell if self.is_pick else f"{self.cell}\0{self.config}"
+        return self.dataset, name, self.postprocess
 
     @property
     def first(self) -> Assessment:
         return next(iter(self.by_seed.values()))
 
-    def values(self, column: str, seeds: Sequence[int] | None = None) -> Array:
-        chosen = self.by_seed if seeds is None else seeds
-        return np.array([self.by_seed[seed].measures.get(column) for seed in chosen], float)
+    def values(self, column: str) -> Array:
+        return np.array([each.values.get(column) for each in self.by_seed.values()], float)
 
-    def replicates(self, column: str, seeds: Sequence[int]) -> Array:
-        return np.array([self.by_seed[seed].replicates(column) for seed in seeds])
+    def samples(self, column: str, seeds: Sequence[int]) -> Array:
+        """[seed, 1 + replicates]: each run's value, and then its bootstrap replicates."""
+        return np.array([self.by_seed[seed].samples(column) for seed in seeds])
 
 
-# By data set, cell and post-processing.
+# By `FinalRuns.key`.
 Finals = dict[tuple[str, str, str], FinalRuns]
 
 
@@ -66,20 +70,28 @@ def final_runs(study: StudySummary, results: pd.DataFrame, evidence: Evidence) -
     rows = results[(results["role"] != "search") & (results["status"] == "finished")]
     order = sorted(study.datasets, key=lambda name: name == VALIDATION)
     found = (runs for name in order for runs in _on(name, rows[rows["dataset"] == name], evidence))
-    return {(runs.dataset, runs.cell, runs.postprocess): runs for runs in found}
+    return {runs.key: runs for runs in found}
 
 
 def _on(dataset: str, rows: pd.DataFrame, evidence: Evidence) -> Iterator[FinalRuns]:
-    for (cell, postprocess), own in rows.groupby(["cell", "postprocess"], sort=False):
+    keys = ["cell", "postprocess", "config"]
+    labels = name_points(rows.drop_duplicates(keys), setting_columns(rows.columns))
+    for (cell, postprocess, config), own in rows.groupby(keys, sort=False):
         by_seed = {
             int(seed): assessment
             for seed, trial in zip(own["seed"].fillna(0), own["trial"], strict=True)
             if (assessment := evidence.of(trial, dataset, postprocess))
         }
         if by_seed:
-            needs_labels = bool(own["needs_group_labels"].any())
             yield FinalRuns(
-                dataset, cell, postprocess, own["config"].iloc[0], needs_labels, by_seed
+                dataset,
+                cell,
+                postprocess,
+                config,
+                by_seed,
+                label=labels[own.index[0]],
+                is_pick=own["role"].iloc[0] != CANDIDATE,
+                needs_group_labels=bool(own["needs_group_labels"].any()),
             )
 
 

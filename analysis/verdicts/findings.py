@@ -24,6 +24,8 @@ class Findings:
     warnings: Sequence[str]
     # One for each data set, in the study's order.
     fronts: Sequence[Front]
+    # The same for the search trials.
+    search_fronts: Sequence[Front]
     # dataset, label, cell, postprocess, needs_group_labels, seeds, metric, value, low, high,
     # fair, fair_high, false_matches, false_non_matches.
     # Means over seeds with 95% intervals. `metric` is any result column that was measured, such
@@ -31,13 +33,12 @@ class Findings:
     # mean, and `fair_high` what it does better than 95% of the time.
     estimates: pd.DataFrame
     # dataset, label, baseline, metric, value, baseline_value, difference, low, high, detectable,
-    # verdict, seeds, comparisons, flags, cell, postprocess, below_floor.
-    # A row for each objective. `verdict` is "better", "worse", "not distinguishable", or "no
-    # verdict" where there is one seed or the measure is undefined.
-    # The interval is corrected for `comparisons` of them. `flags` is a list of sentences.
+    # verdict, seeds, comparisons, flags, cell, postprocess, below_floor, family, tested.
+    # A row for each objective and for each group's two error rates: see `judge.Judgement`. The
+    # interval is corrected for the `comparisons` in its `family`. `flags` is a list of sentences.
     comparisons: pd.DataFrame
     # dataset, factor, level, reference, metric, difference, low, high, detectable, verdict, cells,
-    # flags.
+    # flags, tested.
     # The mean change from an ablated factor's first level, over `cells` matched pairs of cells.
     effects: pd.DataFrame
     # cell, metric, setting, importance, trials, explained. On validation; a cell's add up to 1.

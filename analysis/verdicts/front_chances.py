@@ -2,55 +2,59 @@
 
 import moocore
 import numpy as np
-import pandas as pd
 
 from analysis.fronts.front import Front, non_dominated
 from analysis.measures.fairness import Array
 from analysis.measures.metrics import METRICS
-from analysis.results.columns import without_search_seeds
+from analysis.results.columns import CONFIGURATION, GROUPS_BELOW_FLOOR, RAW
 from analysis.uncertainty.resampling import DRAWS
-from analysis.verdicts.final_runs import Evidence
+from analysis.verdicts.final_runs import FinalRuns, Finals, shared_seeds
 
 
-def front_chances(
-    front: Front, results: pd.DataFrame, evidence: Evidence
-) -> dict[tuple[str, str], float]:
+def front_chances(front: Front, finals: Finals) -> dict[tuple[str, str], float]:
     """By configuration and post-processing, the share of resamples in which it is on the front.
 
-    Identities are bootstrapped, and seed noise is added. A search trial has one seed, so that noise
-    is pooled from the final runs. `front` must be on the data set that chose it.
+    Identities are bootstrapped, and seed noise is added: what a seed does to one configuration and
+    not to all, pooled over them. `front` must be on the data set that chose it.
     """
     columns = list(dict.fromkeys([*front.objectives, "tmr"]))
-    points = front.points[front.points["role"] != "reference"]
-    floors = points.fillna({"min_tmr": 0}).groupby(["config", "postprocess"])["min_tmr"].min()
-    rows = results[(results["dataset"] == front.dataset) & (results["status"] == "finished")]
-    rows = without_search_seeds(rows)
-    runs = rows.drop_duplicates(["trial", "postprocess"]).groupby(["config", "postprocess"])
-    between_seeds = np.sqrt(runs[columns].var().mean().fillna(0).to_numpy(float))
-
-    keys, drawn = [], []
-    for (config, postprocess), trials in runs["trial"]:
-        if (config, postprocess) not in floors.index:
-            continue
-        seeds = [evidence.of(trial, front.dataset, postprocess) for trial in trials]
-        if not all(seeds):
-            continue
-        values = np.array([[s.measures.get(c) for c in columns] for s in seeds if s], float)
-        replicates = np.array([[s.replicates(c) for c in columns] for s in seeds if s]).mean(axis=0)
-        # Post-processings of one configuration share its seeds' luck.
-        luck = np.random.default_rng(list(config.encode())).standard_normal(replicates.shape)
-        luck *= between_seeds[:, None] / np.sqrt(len(seeds))
-        keys.append((config, postprocess))
-        drawn.append(values.mean(axis=0)[:, None] + _centred(replicates) + luck)
-    if not keys:
+    points = front.distinct[front.distinct["role"] != "reference"].set_index(CONFIGURATION)
+    found = {(r.config, r.postprocess): r for r in finals.values() if r.dataset == front.dataset}
+    if not (keys := [key for key in points.index if key in found]):
         return {}
+    # [seed, column, 1 + replicates]
+    samples = [
+        np.stack([found[key].samples(name, list(found[key].by_seed)) for name in columns], axis=1)
+        for key in keys
+    ]
+    seed_noise = _seed_noise([found[key] for key in keys if key[1] == RAW], columns)
+    drawn = []
+    for (config, _), own in zip(keys, samples, strict=True):
+        mean = own.mean(axis=0)
+        # Post-processings of one configuration share its seeds' luck.
+        luck = np.random.default_rng(list(config.encode())).standard_normal(mean[:, 1:].shape)
+        luck *= seed_noise[:, None] / np.sqrt(len(own))
+        drawn.append(mean[:, :1] + _centred(mean[:, 1:]) + luck)
     worlds = np.array(drawn).transpose(2, 0, 1)
-    # A floor is a share of some run's TMR, so it moves with what all runs have in common.
-    tmr = worlds[..., columns.index("tmr")]
-    floor = floors[keys].to_numpy(float) * (tmr.mean(axis=1) / max(tmr.mean(), 1e-12))[:, None]
+    # A floor is a share of the baseline's TMR, so it moves with what all runs have in common.
+    tmr, points = worlds[..., columns.index("tmr")], points.loc[keys]
+    floors = points["min_tmr"].fillna(0).mask(points[GROUPS_BELOW_FLOOR].notna(), np.inf)
+    floor = floors.to_numpy(float) * (tmr.mean(axis=1) / max(tmr.mean(), 1e-12))[:, None]
     worlds = np.where((tmr < floor)[..., None], np.nan, worlds[..., : len(front.objectives)])
     counts = sum(non_dominated(world, list(front.objectives.values())) for world in worlds)
     return dict(zip(keys, (np.asarray(counts) / (2 * DRAWS)).tolist(), strict=True))
+
+
+def _seed_noise(configurations: list[FinalRuns], columns: list[str]) -> Array:
+    """For each column, the standard deviation of the configuration-by-seed interaction."""
+    seeds = shared_seeds(configurations) if configurations else []
+    if len(seeds) < 2 or len(configurations) < 2:
+        return np.zeros(len(columns))
+    values = np.ma.masked_invalid(
+        [[runs.samples(name, seeds)[:, 0] for runs in configurations] for name in columns]
+    )
+    variances = (values - values.mean(axis=1, keepdims=True)).var(axis=2, ddof=1)
+    return np.sqrt(np.ma.filled(variances.sum(axis=1) / (len(configurations) - 1), 0))
 
 
 def _centred(replicates: Array) -> Array:

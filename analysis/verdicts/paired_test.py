@@ -1,96 +1,114 @@
 """The difference between two methods, allowing for both the seeds and the identities."""
 
 from dataclasses import dataclass
+from statistics import median_low
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import digamma, ndtri, stdtrit
 
 from analysis.measures.fairness import Array
-from analysis.measures.metrics import Metric
 
 BETTER, WORSE, UNDECIDED = "better", "worse", "not distinguishable"
+# Fairer by the measure, but only because some group is recognised worse.
+LEVELLED_DOWN = "levelled down"
 # With one seed, or a measure that is undefined, there is no test to pass or fail.
 UNTESTED = "no verdict"
-_FALSE_VERDICTS = 0.05
-_POWER = 0.8
+# The chance of any false verdict in a family of comparisons.
+FAMILY_ALPHA = 0.05
+POWER = 0.8
 _MIN_DRAWS = 100
 # Beyond this many times the usual variance, a method has a run that went wrong.
 _UNSTEADY = 30
+# The fewest and most degrees of freedom that peers add. More would give an unsteady cell too many
+# false verdicts.
+_POOLED_FREEDOM = (2, 4)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A method's mean difference from its baseline, with the interval and the verdict."""
+    """A mean paired difference, and the parts of its uncertainty. What is unknown is NaN."""
 
-    difference: float
-    low: float
-    high: float
-    # The true difference that would get a verdict 80% of the time. NaN with one seed.
-    detectable: float
-    verdict: str
+    mean: float
+    seeds: int
+    seed_variance: float = np.nan
+    """Of one seed's difference. It includes what the identities do to each seed alone."""
+    freedom: float = np.nan
+    """The degrees of freedom of `seed_variance`."""
+    identity_variance: float = np.nan
+    """What the choice of identities does to all seeds alike, which no number of seeds removes."""
+    bootstrap_variance: float = np.nan
+    """Of the mean for exactly these models. The whole variance cannot be smaller."""
+
+    def reach(self, alpha: float) -> float:
+        """The half-width of the two-sided interval that misses with the chance `alpha`.
+
+        With one seed it is an interval for that pair of models, and not for the methods.
+        """
+        if self.seeds < 2:
+            return float(ndtri(1 - alpha / 2) * np.sqrt(self.bootstrap_variance))
+        return self._width(1 - alpha / 2)
+
+    def sign(self, alpha: float) -> int:
+        """1 or -1 if the methods differ at this level, and otherwise 0."""
+        differ = self.seeds > 1 and abs(self.mean) > self.reach(alpha)
+        return int(np.sign(self.mean)) if differ else 0
+
+    def detectable(self, alpha: float) -> float:
+        """The true difference that would be found four times in five."""
+        return self._width(1 - alpha / 2, POWER)
+
+    def _width(self, *levels: float) -> float:
+        # Each part gets its own quantile, which keeps the level however few the seeds are.
+        z, t = ndtri(levels).sum(), stdtrit(self.freedom, levels).sum()
+        both = z**2 * self.identity_variance + t**2 * self.seed_variance / max(1, self.seeds)
+        return float(np.sqrt(np.maximum(both, z**2 * self.bootstrap_variance)))
 
 
-def paired_difference(
-    by_seed: Array, replicates: Array, metric: Metric, comparisons: int, peers: Array | None = None
-) -> Difference:
-    """From each seed's difference, and the same as [seed, draw] on other identities.
+def paired_difference(samples: Array, peers: Array | None = None) -> Difference:
+    """From the difference as [seed, 1 + replicates]: its value, then its bootstrap replicates.
 
-    The interval is one of `comparisons` that all hold together 95% of the time (Bonferroni). One
-    seed gives an interval for that pair of models, but no verdict on the methods. `peers` are the
-    values [method, seed] of these two methods, and then of others trained like them.
+    `peers` are differences that should vary as this one does, as [peer, side, seed]: each other
+    cell's value less that of either side.
     """
-    seeds = len(by_seed)
+    by_seed, seeds = samples[:, 0], len(samples)
     # Rounded, or equal means would differ by dust such as 3e-17.
     mean = round(float(by_seed.mean()), 14) if seeds else np.nan
-    replicates = replicates[:, np.isfinite(replicates).all(axis=0)]
+    replicates = samples[:, 1:][:, np.isfinite(samples[:, 1:]).all(axis=0)]
     if np.isnan(mean) or replicates.shape[1] < _MIN_DRAWS:
-        return Difference(mean, np.nan, np.nan, np.nan, UNTESTED)
-    level = 1 - _FALSE_VERDICTS / (2 * comparisons)
-    of_these_models = float(replicates.mean(axis=0).var())
-    reach, detectable, verdict = float(ndtri(level) * np.sqrt(of_these_models)), np.nan, UNTESTED
-    if seeds > 1:
-        # The spread over seeds already holds what identities do to each seed alone. What they do
-        # to all seeds alike is the covariance between seeds.
-        of_seeds, freedom = _seed_variance(by_seed, peers)
-        of_identities = max(0, float(np.cov(replicates)[np.triu_indices(seeds, 1)].mean()))
-
-        def combined(*levels: float) -> float:
-            """Each part with its own quantile, which holds however few the seeds."""
-            z, t = ndtri(levels).sum(), stdtrit(freedom, levels).sum()
-            both = z**2 * of_identities + t**2 * of_seeds / seeds
-            return float(np.sqrt(max(both, z**2 * of_these_models)))
-
-        reach, detectable = combined(level), combined(level, _POWER)
-        verdict = UNDECIDED
-        if abs(mean) > reach:
-            verdict = BETTER if (mean > 0) == metric.higher_is_better else WORSE
-    most = metric.bounds[1] - metric.bounds[0]
-    return Difference(mean, max(-most, mean - reach), min(most, mean + reach), detectable, verdict)
+        return Difference(mean, seeds)
+    bootstrap = float(replicates.mean(axis=0).var())
+    if seeds < 2:
+        return Difference(mean, seeds, bootstrap_variance=bootstrap)
+    # What identities do to all seeds alike is the covariance between two seeds' replicates.
+    shared = max(0, float(np.cov(replicates)[np.triu_indices(seeds, 1)].mean()))
+    return Difference(mean, seeds, *_seed_variance(by_seed, peers), shared, bootstrap)
 
 
 def _seed_variance(by_seed: Array, peers: Array | None) -> tuple[float, float]:
     """The variance of the paired difference over seeds, and its degrees of freedom.
 
-    Pool the seed variance over the cells with the same baseline, to gain degrees of freedom, and
-    use the larger of that and this pair's own. Fewer degrees are gained when the cells' variances
-    differ.
+    Three seeds give two degrees, and so a very wide interval. As in a moderated t-test, the peers'
+    typical variance is therefore pooled with this pair's own, with the weight of a few degrees.
+    Pooling never lowers the pair's own variance, and by Satterthwaite's formula it adds fewer
+    degrees where the two variances differ.
     """
     own, freedom = float(by_seed.var(ddof=1)), len(by_seed) - 1
     if peers is None:
         return own, freedom
-    peers = peers[np.isfinite(peers).all(axis=1)]
-    alone = peers.var(axis=1, ddof=1)
-    peers = np.concatenate([peers[:2], peers[2:][alone[2:] <= _UNSTEADY * np.median(alone)]])
-    if len(peers) < 3:
+    variances = peers.var(axis=2, ddof=1)
+    variances = variances[(variances > 0).all(axis=1)]
+    least = variances.min(axis=1)
+    variances = variances[least <= _UNSTEADY * median_low([own, *least])]
+    if not len(variances):
         return own, freedom
-    variances = (peers - peers.mean(axis=0)).var(axis=1, ddof=1)
-    if not variances.any():
-        return own, freedom
-    pooled = 2 * variances.sum() / (len(peers) - 1)
-    # Each method's own part, without what the others add through the seeds' mean (Grubbs).
-    parts = (variances - pooled / (2 * len(peers))).clip(min=0)
-    alike = parts.sum() ** 2 / (parts**2).sum() * (1 - 1 / len(peers))
-    return max(own, float(pooled)), freedom * max(1, float(alike))
+    # A geometric mean, so that one unsteady peer hardly counts, less most of that mean's bias. It
+    # is taken against the steadier side, or an unsteady side's noise would be counted twice.
+    bias = (digamma(freedom / 2) - np.log(freedom / 2)) * (1 - 1 / len(variances))
+    typical = float(np.exp(np.log(variances).mean(axis=0).min() - bias))
+    lent = min(float(np.clip(len(variances) / 2, *_POOLED_FREEDOM)), freedom * len(variances))
+    total = freedom * own + lent * typical
+    degrees = total**2 / (freedom * own**2 + lent * typical**2)
+    return max(own, total / (freedom + lent)), max(freedom, degrees)
 
 
 def mean_interval(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.measures.histograms import BINS, Histograms
-from analysis.measures.metrics import bounds_of
+from analysis.measures.metrics import OWN_TMR, bounds_of, group_column
 from analysis.verdicts.final_runs import FinalRuns, Finals
 from analysis.verdicts.paired_test import mean_interval
 
@@ -27,7 +27,8 @@ def _rows(runs: FinalRuns) -> Iterator[tuple[Any, ...]]:
     assessments = runs.by_seed.values()
     who = runs.dataset, runs.label, runs.cell, runs.postprocess, runs.needs_group_labels
     counts = [runs.values(name).mean() for name in ("false_matches", "false_non_matches")]
-    for column in runs.first.measures:
+    own_tmrs = (group_column(OWN_TMR, group) for group in runs.first.groups)
+    for column in [*runs.first.measures, *(name for name in own_tmrs if name in runs.first.values)]:
         values = runs.values(column)
         ends = np.array([each.intervals.get(column, _UNKNOWN) for each in assessments])
         fair = np.mean([each.fair_levels.get(column, _UNKNOWN) for each in assessments], axis=0)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.fronts.front import Front
 from analysis.measures.metrics import METRICS, format_rate
-from analysis.results.columns import CONFIGURATION, SEED_STD
+from analysis.results.columns import CANDIDATE, CONFIGURATION, SEED_STD
 from orchestrator.console import console, print_table
 
 _MAX_ROWS = 15
@@ -17,7 +17,7 @@ def print_front(fronts: Sequence[Front]) -> None:
     """The front and each cell's pick, on the first of the data sets, with the next one beside."""
     first = fronts[0]
     points = first.distinct
-    shown = points[points["on_front"] | (points["role"] == "final")]
+    shown = points[points["on_front"] | points["role"].isin(["final", CANDIDATE])]
     if shown.empty:
         console.print("\n" + "\n".join(first.notes))
         return
@@ -35,7 +35,12 @@ def print_front(fronts: Sequence[Front]) -> None:
         for (_, row), *numbers in zip(shown.iterrows(), *columns, strict=True)
     ]
     rate = f" at FMR {format_rate(first.target_fmr)}" if first.target_fmr else ""
-    console.print(f"\nPareto front (*) on {first.dataset}{rate}, and each cell's final runs:")
+    if (points["role"] == "search").any():
+        console.print(
+            f"\nThe best search trials so far on {first.dataset}{rate}, not yet confirmed:"
+        )
+    else:
+        console.print(f"\nPareto front (*) on {first.dataset}{rate}, and each cell's final runs:")
     print_table(headers, rows[:_MAX_ROWS], text_columns=2)
     if len(rows) > _MAX_ROWS:
         console.print(f"  and {len(rows) - _MAX_ROWS} more")

@@ -5,6 +5,7 @@ import time
 import pandas as pd
 
 from analysis.errors import InputError
+from analysis.fronts.floors import with_floors
 from analysis.fronts.front import study_front
 from orchestrator.commands.front_table import print_front
 from orchestrator.console import console, format_hours, print_table
@@ -48,4 +49,7 @@ def run(output: str) -> None:
         console.print(f"\n{len(failures)} failed:")
     for failure in failures[:_FAILURES_SHOWN]:
         console.print(f"  {failure['name']}: {failure['message']} ({failure['log']})")
-    print_front([study_front(pd.DataFrame(**status["results"]), status["objectives"])])
+    results = with_floors(pd.DataFrame(**status["results"]))
+    is_confirmed = ((results["role"] == "final") & (results["status"] == "finished")).any()
+    of_search = not is_confirmed and (results["role"] == "search").any()
+    print_front([study_front(results, status["objectives"], of_search=of_search)])

@@ -43,7 +43,7 @@ class Scoring:
         Assess validation first: test sets are also measured at the threshold that it fixes.
         """
         for label, scoring in self._data.scorings[name].items():
-            if scoring in self._done:
+            if scoring in self._done and self._has_evidence(scoring):
                 continue
             threshold = None
             if name != VALIDATION and VALIDATION in self._data.scorings:
@@ -53,6 +53,16 @@ class Scoring:
     def assess_reference(self, name: str) -> None:
         """A reference is scored raw, and never on validation, whose people it may have seen."""
         self._store(name, self._data.evaluation[name].id, self._score(name, RAW))
+
+    def _has_evidence(self, scoring: str) -> bool:
+        # SciPy is slow to import, and only a job that ends a trial needs it.
+        from analysis.uncertainty.assessment import UNREADABLE, Assessment
+
+        try:
+            Assessment.from_bytes(self._folder.read_evidence(self._epoch, scoring))
+        except UNREADABLE:
+            return False
+        return True
 
     def _store(self, name: str, scoring: str, scored: ScoredSet) -> None:
         found = scored.assess()

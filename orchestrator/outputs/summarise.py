@@ -28,6 +28,8 @@ def summarise_study(plan: Plan, run_url: str | None) -> StudySummary:
         synthetic=data.synthetic,
         objectives=list(study.objectives),
         seeds=list(study.seeds),
+        looks=list(study.looks),
+        claims=list(study.claims),
         runs_left=plan.runs_left(),
         training_data={name: _images(own) for name, own in unscored.items() if own is not None},
         datasets={
@@ -82,6 +84,7 @@ def _cell(study: Study, entry: CellPlan) -> CellSummary:
         selected={key: describe(value) for key, value in (entry.selected or {}).items()},
         searched=list(cell.space),
         search_trials=entry.budget,
+        hardware=sorted({e.hardware for run in entry.finals for e in run.state.epochs}),
         total_epochs=total_epochs(settings),
         differences=differences(cell, study.cell(cell.baseline)) if cell.baseline else {},
     )

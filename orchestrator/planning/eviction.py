@@ -11,7 +11,7 @@ def evict(plan: Plan, records: Records, running: Container[str]) -> int:
     if plan.study.disk_limit is None or (excess := records.bytes() - plan.study.disk_limit) <= 0:
         return 0
     current = plan.runs()
-    finals = {trial.recipe.id for trial in plan.trials() if trial.role == "final"}
+    finals = {trial.recipe.id for trial in plan.trials() if trial.role != "search"}
     pending, searching = plan.pending(), {n for n, e in plan.cells.items() if not e.is_decided}
     candidates = []
     for trial_id, state in records.items():

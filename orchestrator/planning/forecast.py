@@ -51,7 +51,7 @@ class Forecast:
         for entry in self._plan.cells.values():
             settings = entry.cell.longest_settings
             proposals = max(0, int(search_share * entry.budget + 1e-9) - len(entry.search))
-            finals = len(self._study.seeds) if entry.waiting else 0
+            finals = entry.undecided_runs
             yield settings, settings["epochs"] * (finals + self._search_runs(entry, proposals))
             if entry.cell.searches_stage and (stage := stage_settings(settings)):
                 yield stage, stage["epochs"] * (finals + proposals)

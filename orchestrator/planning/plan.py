@@ -1,20 +1,25 @@
 """The state of a study: each cell's trials, and how far each has come."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from analysis.fronts.floors import GroupsBelowFloor
 from analysis.measures.metrics import Measures
 from analysis.results.columns import RAW, VALIDATION
 from orchestrator.jobs.job import Job
 from orchestrator.store.trial_folder import LOG, Failure, TrialState, trial_path
 from search_spaces.cells.cell import Cell, Values
+from search_spaces.cells.distributions import describe_values
 from search_spaces.study import Study
 from trainers.recipe import Recipe
 
-Role = Literal["search", "final", "pretrain", "reference"]
+if TYPE_CHECKING:
+    from orchestrator.planning.evidence import StoredEvidence
+
+Role = Literal["search", "final", "candidate", "pretrain", "reference"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +70,11 @@ class Trial:
         return [scoring for key, scoring in self.scorings.items() if key not in self.scored]
 
     @property
+    def lacks_validation(self) -> bool:
+        """Whether it has yet to be scored there. No decision waits for a test set."""
+        return self.job is not None and VALIDATION in self.job.evaluations
+
+    @property
     def _is_whole(self) -> bool:
         return self.goal == self.recipe.settings["epochs"]
 
@@ -74,6 +84,8 @@ class Trial:
             return self.cell
         if self.role == "pretrain":
             return f"Pre-training seed {self.number}"
+        if self.role == "candidate":
+            return f"{self.cell} ({describe_values(self.values)}) seed {self.number}"
         return f"{self.cell} {'search' if self.role == 'search' else 'seed'} {self.number}"
 
     @property
@@ -109,6 +121,12 @@ class CellPlan:
     # The configuration for the final seeds. None while it is unknown, or if the search failed.
     selected: Values | None = None
     finals: list[Trial] = field(default_factory=list)
+    # The runs of the further configurations that `search.confirm` asks for.
+    candidates: list[Trial] = field(default_factory=list)
+    # For a baseline without a search: its runs that set the floor of other cells' search trials.
+    floor_runs: list[Trial] = field(default_factory=list)
+    # The most final runs that may still be added, once results are in.
+    undecided_runs: int = 0
     # Whether the final runs must wait for this search, or for those that set its floor.
     waiting: bool = False
     # Pre-training that runs still to be planned will need, whatever the search finds.
@@ -125,7 +143,8 @@ class CellPlan:
 
     @property
     def trials(self) -> list[Trial]:
-        return self.search + self.finals
+        on_search_seed = [trial for trial in self.floor_runs if trial.role == "search"]
+        return self.search + on_search_seed + self.finals + self.candidates
 
     @property
     def stages(self) -> list[Trial]:
@@ -134,12 +153,8 @@ class CellPlan:
 
     @property
     def deciding(self) -> list[Trial]:
-        """The trials that show how accurate the cell can be: its search, else its first seed.
-
-        A mean over seeds would move the floor, and so other cells' picks, when a seed is added.
-        """
-        usable = [trial for trial in self.finals if trial.measures or not trial.failure]
-        return self.search if self.cell.space else usable[:1]
+        """The trials that show how accurate the cell can be, for the floor of search trials."""
+        return self.search if self.cell.space else self.floor_runs
 
     @property
     def is_decided(self) -> bool:
@@ -153,10 +168,11 @@ class CellPlan:
         blind = not self.cell.searches_stage and any(trial.blocker for trial in self.search)
         return self.unproposed > 0 and not blind
 
-    def tmr(self, dataset: str) -> float | None:
-        """The best TMR among the trials that set this cell's accuracy floor."""
-        rates = (trial.value("tmr", dataset) for trial in self.deciding)
-        return max((rate for rate in rates if rate is not None), default=None)
+    @property
+    def most_accurate(self) -> Trial | None:
+        """On validation, among its deciding trials."""
+        scored = (trial for trial in self.deciding if trial.value("tmr") is not None)
+        return max(scored, key=lambda trial: trial.value("tmr") or 0, default=None)
 
 
 @dataclass(frozen=True)
@@ -166,6 +182,7 @@ class Plan:
     study: Study
     cells: dict[str, CellPlan]
     references: list[Trial]
+    evidence: Callable[[], "StoredEvidence"]
 
     def trials(self) -> Iterator[Trial]:
         return (trial for cell in self.cells.values() for trial in cell.trials)
@@ -208,22 +225,31 @@ class Plan:
         """Stages that nothing waits for yet. They fill workers that would otherwise be idle."""
         return [stage for cell in self.cells.values() for stage in cell.coming_stages if stage.job]
 
-    def floor_setters(self, cell: Cell, dataset: str = VALIDATION) -> list[CellPlan]:
-        """The cells whose TMR sets this one's floor: its baseline, or else every cell."""
+    def floor_setters(self, cell: Cell) -> list[CellPlan]:
+        """The cells that set the floor of this one's search: its baseline, or else every cell."""
         baseline = self.cells.get(cell.baseline or "")
-        if baseline and (not baseline.is_decided or baseline.tmr(dataset) is not None):
+        if baseline and (not baseline.is_decided or baseline.most_accurate):
             return [baseline]
         return list(self.cells.values())
 
-    def min_tmr(self, cell: Cell, dataset: str = VALIDATION) -> float | None:
-        """The accuracy floor, from what has finished so far."""
-        rates = [setter.tmr(dataset) for setter in self.floor_setters(cell, dataset)]
-        best = max((rate for rate in rates if rate is not None), default=None)
-        return None if best is None else self.study.tmr_floor * best
+    def floor_trial(self, cell: Cell) -> Trial | None:
+        """The trial that this cell's search trials are held to, from what has finished so far."""
+        trials = filter(None, (setter.most_accurate for setter in self.floor_setters(cell)))
+        return max(trials, key=lambda trial: trial.value("tmr") or 0, default=None)
+
+    def min_tmr(self, cell: Cell) -> float | None:
+        """The accuracy floor of the cell's search trials."""
+        best = self.floor_trial(cell)
+        return self.study.tmr_floor * (best.value("tmr") or 0) if best else None
+
+    @cached_property
+    def groups_below_floor(self) -> GroupsBelowFloor:
+        is_scored = any(trial.scored for entry in self.cells.values() for trial in entry.finals)
+        return self.evidence().groups_below_floor(self) if is_scored else {}
 
     def unplanned_runs(self, entry: CellPlan) -> int:
         """Runs whose recipes depend on results still to come."""
-        return entry.unproposed + (len(self.study.seeds) if entry.waiting else 0)
+        return entry.unproposed + entry.undecided_runs
 
     def pending(self) -> dict[str, Trial]:
         """Every known recipe that has work left, by its id."""

@@ -1,7 +1,10 @@
 """What runs next: one function of the study and the stored records."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from analysis.results.columns import RAW, VALIDATION
 from orchestrator.jobs.job import Job
@@ -14,6 +17,9 @@ from search_spaces.cells.cell import Cell, Values
 from search_spaces.study import Study
 from trainers.recipe import Recipe
 from trainers.saved.models import SavedModel
+
+if TYPE_CHECKING:
+    from orchestrator.planning.evidence import StoredEvidence
 
 # How often one invocation starts a trial that keeps being cut off without finishing an epoch.
 _ATTEMPTS = 3
@@ -32,19 +38,41 @@ class Planner:
         self.resources = study.resources.model_dump_json(exclude={"wait_for_nodes"})
         self._proposals = ProposalIndex(study, records)
         self._recipes: dict[tuple[str, str, int], Recipe] = {}
+        self._evidence: StoredEvidence | None = None
         self._trials: dict[tuple[str, Role, str, int], Trial] = {}
 
     def plan(self) -> Plan:
         """Every run that is known now. Call it again whenever the records change."""
+        while True:
+            if self._evidence:
+                self._evidence.unreadable.clear()
+            plan = self._plan()
+            if not (self._evidence and self._evidence.unreadable):
+                return plan
+            # A decision without that evidence could differ, so those trials are scored again first.
+            for scoring in self._evidence.unreadable:
+                self.records.disregard(*scoring)
+
+    def _plan(self) -> Plan:
         cells = {cell.name: self._search(cell) for cell in self.study.cells}
-        plan = Plan(self.study, cells, [self._reference(name) for name in self.study.references])
-        for entry in plan.cells.values():
+        references = [self._reference(name) for name in self.study.references]
+        plan = Plan(self.study, cells, references, self._stored_evidence)
+        for entry in cells.values():
             if not entry.cell.space:
-                self._add_finals(entry, {})
-        for entry in plan.cells.values():
+                entry.selected = {}
+                entry.finals = self._runs(entry.cell, "final", {}, self.study.first_seeds)
+                entry.floor_runs = self._floor_runs(plan, entry)
+        for entry in cells.values():
             if entry.cell.space:
                 self._conclude_search(plan, entry)
+        self._add_seeds(plan)
         return plan
+
+    def _stored_evidence(self) -> "StoredEvidence":
+        from orchestrator.planning.evidence import StoredEvidence
+
+        self._evidence = self._evidence or StoredEvidence(self.records)
+        return self._evidence
 
     def again(self, trial: Trial) -> Trial:
         """The same trial and goal, with its state read from the records again."""
@@ -75,24 +103,77 @@ class Planner:
 
     def _conclude_search(self, plan: Plan, entry: CellPlan) -> None:
         """Add the final runs, once this search and those that set its floor have ended."""
-        cell = entry.cell
+        study, cell = self.study, entry.cell
         needed = [entry, *(plan.floor_setters(cell) if self.study.tmr_floor else ())]
         entry.waiting = not all(other.is_decided for other in needed)
+        if entry.waiting:
+            entry.undecided_runs = min(study.search.confirm, entry.budget) * len(study.first_seeds)
         if entry.waiting and not cell.searches_stage:
-            for seed in (self.study.search.seed, *self.study.seeds):
+            for seed in (study.search.seed, *study.first_seeds):
                 if stage := self._stage(cell, self._recipe(cell, next(cell.corners()), seed)):
                     entry.coming_stages.append(stage)
         scored = [trial for trial in entry.search if VALIDATION in trial.measures]
         if scored and not entry.waiting:
-            results = [trial.measures[VALIDATION] for trial in scored]
-            best = scored[ranking.select(self.study, results, plan.min_tmr(cell))]
-            self._add_finals(entry, best.values)
+            pick, *others = (scored[index].values for index in self._to_confirm(plan, cell, scored))
+            entry.selected, entry.finals = pick, self._runs(cell, "final", pick, study.first_seeds)
+            for values in others:
+                entry.candidates += self._runs(cell, "candidate", values, study.first_seeds)
 
-    def _add_finals(self, entry: CellPlan, values: Values) -> None:
-        entry.selected = values
-        for seed in self.study.seeds:
-            point = Point(values, self._recipe(entry.cell, values, seed))
-            entry.finals.append(self._trial(entry.cell, "final", seed, point))
+    def _to_confirm(self, plan: Plan, cell: Cell, scored: list[Trial]) -> list[int]:
+        study, floor = self.study, plan.floor_trial(cell)
+        results = [trial.measures[VALIDATION] for trial in scored]
+        # A search that version 0.1.0 scored has no allowance for noise, and so keeps its pick.
+        evidence = self._stored_evidence() if all(map(ranking.has_band, results)) else None
+
+        def noise_between(one: int, other: int) -> float:
+            return (
+                evidence.noise_between(scored[one], scored[other], study.select) if evidence else 0
+            )
+
+        def harms_a_group(one: int) -> bool:
+            return bool(
+                evidence and floor and evidence.harms_a_group(scored[one], floor, study.tmr_floor)
+            )
+
+        return ranking.to_confirm(study, results, plan.min_tmr(cell), noise_between, harms_a_group)
+
+    def _floor_runs(self, plan: Plan, entry: CellPlan) -> list[Trial]:
+        """A baseline without a search trains once on the search's seed, for the trials' floor."""
+        study, cell = self.study, entry.cell
+        point = Point({}, self._recipe(cell, {}, study.search.seed))
+        searched = (t.measures.get(VALIDATION) for e in plan.cells.values() for t in e.search)
+        is_older = any(measures and not ranking.has_band(measures) for measures in searched)
+        if is_older and not self.records[point.recipe.id].epochs:
+            # Version 0.1.0 held search trials to the first final run, and its picks stand.
+            return [trial for trial in entry.finals if trial.measures or not trial.failure][:1]
+        is_needed = any(other.space and other.baseline == cell.name for other in study.cells)
+        return [self._trial(cell, "search", 1, point)] if is_needed and study.tmr_floor else []
+
+    def _add_seeds(self, plan: Plan) -> None:
+        """After each look at validation, train further seeds for the claims that are still open."""
+        study, claims = self.study, self.study.claims
+        for look, next_look in pairwise(study.looks):
+            is_due = not any(
+                entry.waiting or any(trial.lacks_validation for trial in entry.finals)
+                for entry in plan.cells.values()
+            )
+            if is_due:
+                claims = self._stored_evidence().open_claims(plan, claims)
+            names = {name for claim in claims for name in (claim.cell, claim.against)}
+            # A floor is paired by seed, so a baseline gets every seed that its cells get.
+            names |= {study.baselines[name] or name for name in names}
+            for entry in (plan.cells[name] for name in names):
+                if not is_due:
+                    entry.undecided_runs += len(study.seeds) - look
+                elif entry.selected is not None:
+                    seeds = study.seeds[len(entry.finals) : next_look]
+                    entry.finals += self._runs(entry.cell, "final", entry.selected, seeds)
+            if not is_due or not claims:
+                return
+
+    def _runs(self, cell: Cell, role: Role, values: Values, seeds: Sequence[int]) -> list[Trial]:
+        points = (Point(values, self._recipe(cell, values, seed)) for seed in seeds)
+        return [self._trial(cell, role, point.recipe.seed, point) for point in points]
 
     def _recipe(self, cell: Cell, values: Values, seed: int) -> Recipe:
         if (key := (cell.name, repr(values), seed)) not in self._recipes:

@@ -1,26 +1,61 @@
 """Orders trials by their validation measures: to pick one, or to say which go on training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import moocore
 import numpy as np
 from numpy.typing import NDArray
 
 from analysis.fronts.front import non_dominated
-from analysis.measures.metrics import METRICS, Measures
+from analysis.measures.metrics import BAND, METRICS, Measures
 from search_spaces.study import Study
 
 
-def select(study: Study, results: Sequence[Measures], min_tmr: float | None) -> int:
-    """The best by `select` on the front of those above the floor; else the most accurate."""
-    tmr = _column(results, "tmr")
-    costs = _costs(results, study.objectives)
-    costs[~(tmr >= (min_tmr or 0))] = np.nan
-    on_front = non_dominated(costs, [False] * len(study.objectives))
-    choice = np.where(on_front, _costs(results, [study.select])[:, 0], np.nan)
-    # NaN sorts last.
-    return int(np.lexsort((-tmr, choice))[0])
+def to_confirm(
+    study: Study,
+    results: Sequence[Measures],
+    min_tmr: float | None,
+    noise_between: Callable[[int, int], float],
+    harms_a_group: Callable[[int], bool],
+) -> list[int]:
+    """The trials to train again on the final seeds: the pick, then others spread along the front.
+
+    The front is that of the trials above the floors. The pick is its most accurate member whose
+    `select` measure is within one standard error of the best. If no trial is above the floors, it
+    is the most accurate trial.
+    """
+    tmr, costs = steady(results, "tmr"), _costs(results, study.objectives)
+    costs[~(_column(results, "tmr") >= (min_tmr or 0))] = np.nan
+    while True:
+        front = np.flatnonzero(non_dominated(costs, [False] * len(study.objectives))).tolist()
+        if not (harmful := list(filter(harms_a_group, front))):
+            break
+        costs[harmful] = np.nan
+    if not front:
+        # NaN sorts last.
+        return [int(np.argsort(-tmr, kind="stable")[0])]
+    choice = _costs(results, [study.select])[:, 0]
+    best = front[np.lexsort((-tmr[front], choice[front]))[0]]
+    more_accurate = (trial for trial in front if tmr[trial] > tmr[best])
+    as_good = [t for t in more_accurate if choice[t] - choice[best] <= noise_between(t, best)]
+    chosen = [max(as_good, key=tmr.__getitem__, default=best)]
+    places = costs / np.where((span := np.ptp(costs[front], axis=0)) > 0, span, 1)
+    while len(chosen) < study.search.confirm and (rest := [t for t in front if t not in chosen]):
+        gaps = np.linalg.norm(places[rest, None] - places[chosen], axis=2).min(axis=1)
+        chosen.append(rest[int(gaps.argmax())])
+    return chosen
+
+
+def has_band(measures: Measures) -> bool:
+    """False for a trial that version 0.1.0 scored."""
+    return f"{BAND}tmr" in measures
+
+
+def steady(results: Sequence[Measures], metric: str) -> NDArray[np.float64]:
+    """The low-noise form of a metric, which is its band's where all these trials have that."""
+    has_all = all(BAND + metric in measures for measures in results)
+    return _column(results, BAND + metric if has_all else metric)
 
 
 def promotion_order(study: Study, results: Sequence[Measures]) -> list[int]:
@@ -58,4 +93,4 @@ def _column(results: Sequence[Measures], metric: str) -> NDArray[np.float64]:
 
 def _costs(results: Sequence[Measures], metrics: Sequence[str]) -> NDArray[np.float64]:
     signs = [-1 if METRICS[metric].higher_is_better else 1 for metric in metrics]
-    return np.stack([_column(results, metric) for metric in metrics], axis=1) * signs
+    return np.stack([steady(results, metric) for metric in metrics], axis=1) * signs

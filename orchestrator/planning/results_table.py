@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from analysis.fronts.floors import with_floors
 from analysis.results.columns import VALIDATION, results_table, trial_rows
 from orchestrator.planning.plan import Plan, Trial
 from search_spaces.cells.cell import Cell
@@ -26,7 +27,7 @@ def build_results(plan: Plan, run_ids: Mapping[str, str]) -> pd.DataFrame:
         ):
             rows.append(row | place)
             settings.append(own)
-    return results_table(rows, settings)
+    return with_floors(results_table(rows, settings), plan.groups_below_floor)
 
 
 def dataset_columns(plan: Plan, cell: Cell | None) -> dict[str, dict[str, Any]]:
@@ -35,8 +36,9 @@ def dataset_columns(plan: Plan, cell: Cell | None) -> dict[str, dict[str, Any]]:
     return {
         name: {
             "target_fmr": evaluation.fmr,
-            "min_tmr": cell
-            and plan.min_tmr(cell, VALIDATION if VALIDATION in data.evaluation else name),
+            "tmr_floor": plan.study.tmr_floor,
+            # That of search trials. `with_floors` gives the other runs theirs.
+            "min_tmr": cell and plan.min_tmr(cell),
             "baseline": cell and cell.baseline,
             "synthetic": evaluation.images.synthetic or (data.train.synthetic and cell is not None),
         }

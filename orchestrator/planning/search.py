@@ -8,6 +8,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import (
     BaseDistribution,
@@ -21,7 +22,7 @@ from optuna.trial import FrozenTrial, TrialState
 from analysis.measures.metrics import METRICS
 from analysis.results.columns import VALIDATION
 from orchestrator.planning.plan import CellPlan, Plan, Trial
-from orchestrator.planning.ranking import promotion_order
+from orchestrator.planning.ranking import promotion_order, steady
 from search_spaces.cells.cell import Cell, Picker, Values
 from search_spaces.cells.distributions import Choice, Distribution, Range
 from trainers.identifiers import derive_seed, random_stream
@@ -69,11 +70,18 @@ def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -
     min_tmr = plan.min_tmr(entry.cell)
     if min_tmr is None:
         # The baseline has no result yet, so the cell's own best stands in for it.
-        min_tmr = plan.study.tmr_floor * (entry.tmr(VALIDATION) or 0)
+        own = entry.most_accurate
+        min_tmr = plan.study.tmr_floor * ((own and own.value("tmr")) or 0)
     distributions = {key: _optuna_distribution(value) for key, value in entry.cell.space.items()}
+    history = _history(plan, entry)
+    scored = [trial for trial in history if VALIDATION in trial.measures]
+    results = [trial.measures[VALIDATION] for trial in scored]
+    table = np.transpose([steady(results, name) for name in objectives])
+    values = {
+        t: row.tolist() for t, row in zip(scored, table, strict=True) if np.isfinite(row).all()
+    }
     optuna_study.add_trials(
-        _frozen(trial, entry.cell, distributions, objectives, min_tmr)
-        for trial in _history(plan, entry)
+        _frozen(trial, entry.cell, distributions, values.get(trial), min_tmr) for trial in history
     )
     return optuna_study
 
@@ -92,7 +100,7 @@ def _frozen(
     trial: Trial,
     cell: Cell,
     distributions: dict[str, BaseDistribution],
-    objectives: Sequence[str],
+    values: Sequence[float] | None,
     min_tmr: float,
 ) -> FrozenTrial:
     """One of our trials as Optuna's, with the accuracy floor as its constraint."""
@@ -103,8 +111,7 @@ def _frozen(
         },
         "distributions": {key: distributions[key] for key in trial.values},
     }
-    values = [value for name in objectives if (value := trial.value(name)) is not None]
-    if len(values) == len(objectives):
+    if values is not None:
         shortfall = min_tmr - (trial.value("tmr") or 0)
         return optuna.create_trial(values=values, constraints={"tmr_floor": shortfall}, **point)
     if trial.job:

@@ -79,6 +79,13 @@ class Records:
             folder.write_promotion(promoted_to)
             self._states[recipe.id] = replace(state, promoted_to=promoted_to)
 
+    def disregard(self, trial: str, epoch: int, scoring: str) -> None:
+        """Treat measures whose evidence is damaged as missing, so that they are scored again."""
+        measures = {
+            key: own for key, own in self[trial].measures.items() if key != (epoch, scoring)
+        }
+        self._states[trial] = replace(self[trial], measures=measures)
+
     def capped_trials(self, max_hours: float | None) -> dict[str, int]:
         """Each search's trials by its key, if this cap has ended the searches."""
         return self._caps.get(max_hours, {})

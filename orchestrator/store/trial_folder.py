@@ -150,6 +150,9 @@ class TrialFolder:
         """Write this before the measures: their record is what marks the evidence as complete."""
         self._files.write(self._path(evidence_name(epoch, scoring)), data)
 
+    def read_evidence(self, epoch: int, scoring: str) -> bytes:
+        return self._files.read(self._path(evidence_name(epoch, scoring)))
+
     def withdraw_measures(self, epoch: int, scoring: str) -> None:
         self._files.delete(self._path(f"metrics/{epoch:04d}-{scoring}.json"))
 

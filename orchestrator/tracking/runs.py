@@ -125,11 +125,14 @@ def _cell_key(name: str) -> str:
 
 def _cell_view(plan: Plan, entry: CellPlan, ended: bool) -> RunView:
     study, name = plan.study, entry.cell.name
-    table = {"name": name, "datasets": dataset_columns(plan, entry.cell)}
+    table: dict[str, Any] = {"name": name, "datasets": dataset_columns(plan, entry.cell)}
+    if ended:
+        below = plan.groups_below_floor.items()
+        table["groups_below_floor"] = [[key, groups] for key, groups in below if key[1] == name]
     selected = ", ".join(f"{k}={describe(v)}" for k, v in (entry.selected or {}).items())
     tags = _tags(study, _cell_key(name), name, table, role="cell", cell=name, selected=selected)
     tags[NOTE_TAG] = "Metrics are means over this cell's final seeds."
-    if entry.waiting or any(trial.job for trial in entry.trials):
+    if entry.undecided_runs or any(trial.job for trial in entry.trials):
         return RunView(_cell_key(name), "KILLED" if ended else "RUNNING", tags)
     finished = [trial for trial in entry.finals if trial.status == "finished"]
     if not finished:

@@ -21,9 +21,14 @@ def assign_baselines(cells: Sequence[Cell], document: Section) -> list[Cell]:
         if "baseline" in owner:
             candidates = _named_cells(owner["baseline"], owner.places["baseline"], cells)
             if candidates:
-                cell = replace(cell, baseline=max(candidates, key=_likeness_to(cell)).name)
+                cell = replace(cell, baseline=closest_match(cell, candidates).name)
         assigned.append(cell)
     return assigned
+
+
+def closest_match(cell: Cell, candidates: Sequence[Cell]) -> Cell:
+    """The candidate that shares the most ablated values with the cell."""
+    return max(candidates, key=_likeness_to(cell))
 
 
 def lost_baselines(

@@ -1,10 +1,13 @@
 """Opens the data sets that a study's `data` block names, and splits the training set."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from analysis.errors import InputError
+from analysis.measures.metrics import format_rate
 from analysis.protocols.all_pairs import AllPairs
 from analysis.results.columns import VALIDATION
 from search_spaces.data.opener import Opener
@@ -66,6 +69,20 @@ def open_data(block: Data, section: Section, folder: Path, fmr: float) -> StudyD
         )
     cohort = None if is_off(block.cohort) else opener.open(["cohort"]).images
     return StudyData(train, meta, evaluation, cohort)
+
+
+def with_further_fmrs(data: StudyData, fmrs: Sequence[float]) -> StudyData:
+    """Each test set again at each of these FMRs. It is embedded only once."""
+    tests = {name: scored for name, scored in data.evaluation.items() if name != VALIDATION}
+    if fmrs and not tests:
+        raise InputError("further FMRs are reported on test sets, and `data.test` has none")
+    evaluation = dict(data.evaluation)
+    for name, scored in tests.items():
+        for fmr in (fmr for fmr in fmrs if fmr != scored.fmr):
+            if (further := f"{name} at {format_rate(fmr)}") in evaluation:
+                raise InputError(f"'{further}' is the name of a test set already. Rename it.")
+            evaluation[further] = replace(scored, fmr=fmr)
+    return replace(data, evaluation=evaluation)
 
 
 def is_source(value: Any) -> bool:

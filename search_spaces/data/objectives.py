@@ -31,16 +31,19 @@ def measurable_objectives(
     fairness = [objective for objective in objectives if METRICS[objective].needs_groups]
     select = file.select or (fairness or objectives)[0]
     for key, metric in [*(("objectives", metric) for metric in objectives), ("select", select)]:
-        if lacking := _lacking(metric, deciding):
+        if lacking := lacking_for(metric, deciding):
             raise InputError(
                 f"{document.places[key]}: {metric} needs {lacking}, and {name} has none"
             )
     return objectives, select
 
 
-def _lacking(metric: str, scored: EvaluationSet) -> str | None:
+def lacking_for(metric: str, scored: EvaluationSet) -> str | None:
     """What the set would need in order to measure this, or None if it can."""
     labels, protocol = scored.images.labels, scored.protocol
+    if group := metric.partition("/")[2]:
+        has_group = group in labels.group_names and len(labels.group_names) > 1
+        return None if has_group else f"a group '{group}' among others"
     if METRICS[metric].needs_groups and len(labels.group_names) < 2:
         return "groups"
     if metric in ("accuracy", "accuracy_std", "ser") and not isinstance(protocol, PairList):
@@ -53,7 +56,12 @@ def _lacking(metric: str, scored: EvaluationSet) -> str | None:
 
 
 def check_search(
-    file: StudyFile, data: StudyData, metrics: Sequence[str], document: Section, path: str
+    file: StudyFile,
+    seeds: Sequence[int],
+    data: StudyData,
+    metrics: Sequence[str],
+    document: Section,
+    path: str,
 ) -> None:
     """Refuse a search that has no validation set to learn from, or that reuses a final seed."""
     if VALIDATION not in data.evaluation:
@@ -61,7 +69,7 @@ def check_search(
             f"{document['data'].places[VALIDATION]}: a search needs validation identities, "
             "because tuning on a test set would bias its results"
         )
-    if file.search.seed in file.seeds:
+    if file.search.seed in seeds:
         raise InputError(
             f"{document.place_of(['seeds'], path)}: {file.search.seed} is the search's own seed, "
             "which final runs must not share. Change `seeds` or `search.seed`."

@@ -16,6 +16,7 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
+    PositiveInt,
     model_validator,
 )
 
@@ -53,6 +54,7 @@ def _cache_size(size: Any) -> Any:
     return 0 if size is not None and (is_off(size) or size == 0) else _with_unit(size)
 
 
+_OFF_IS_NO_ENTRIES = BeforeValidator(lambda value: [] if is_off(value) else value)
 _AUTO_IS_NONE = BeforeValidator(lambda value: None if value == "auto" else value)
 MetricName = Annotated[str, AfterValidator(_known_metric)]
 
@@ -88,8 +90,54 @@ class Search(VariantSearch):
     """`tpe` is Optuna's multi-objective tree-structured Parzen estimator. `random` draws each trial
     independently.
     """
+    confirm: PositiveInt = 1
+    """How many configurations from each cell's search front are trained again on the final seeds.
+    One is the cell's pick, and the others are [exploratory candidates](search.md#confirming).
+    """
     early_stop: Annotated[EarlyStop | None, OFF_IS_NONE, ON_IS_EMPTY] = None
     """`true`, or `{rungs, keep}`, [stops the weaker trials early](search.md#early-stopping)."""
+
+
+class AdaptiveSeeds(FileModel):
+    """The long form of `seeds`, which adds seeds only where a comparison is still open."""
+
+    start: int = Field(3, ge=2)
+    """How many seeds every cell gets."""
+    max: int = Field(le=1000)
+    """The most seeds that a cell gets. They are numbered from 0."""
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.max < self.start:
+            raise ValueError(f"max ({self.max}) must not be below start ({self.start})")
+        return self
+
+    @property
+    def looks(self) -> list[int]:
+        """The numbers of seeds after which validation is looked at. Each look costs power."""
+        return sorted({self.start, int((self.start * self.max) ** 0.5 + 0.5), self.max})
+
+
+class Comparison(FileModel):
+    """An entry of `compare`: one of the study's claims."""
+
+    method: str
+    """A cell, or a variant for each of its cells. `DeSCon + score_norm` names it post-processed."""
+    against: Annotated[list[str], ONE_IS_A_LIST, DISTINCT] = []
+    """A cell or a variant, or a list of them. It gets the method's post-processing too.
+
+    Default: the method's baseline
+    """
+    metric: str | None = None
+    """A [measure](metrics.md), or one group's rate such as `fnmr/Asian`.
+
+    Default: that of `select`
+    """
+    dataset: str | None = None
+    """Where the claim is judged.
+
+    Default: the first test set that gives the measure, or else `validation`
+    """
 
 
 class Resources(FileModel):
@@ -212,8 +260,11 @@ class StudyFile(FileModel):
     """The [measures](metrics.md) that the search optimises and the Pareto front trades off. Any
     with a better direction will do. For data without groups the default is `[tmr]`.
     """
-    fmr: Rate = 1e-3
-    """The false match rate at which models are measured, with one threshold for all groups."""
+    fmr: Annotated[list[Rate], ONE_IS_A_LIST, DISTINCT, Field(min_length=1)] = [1e-3]
+    """The false match rate at which models are measured, with one threshold for all groups. In a
+    list, the first is the operating point. Each test set is also reported at the others, under a
+    name such as `rfw at 1e-2`.
+    """
     tmr_floor: Annotated[float, OFF_IS_ZERO] = Field(0.9, ge=0, le=1)
     """The share of the baseline's TMR that a model must reach to be on a front."""
     select: MetricName | None = None
@@ -221,11 +272,18 @@ class StudyFile(FileModel):
 
     Default: the first fairness objective, or else the first objective
     """
-    seeds: Annotated[list[NonNegativeInt], DISTINCT, Field(min_length=1)] = [0]
-    """Each cell's chosen configuration is trained once with each of these seeds."""
+    seeds: Any = [0]
+    """Each cell's chosen configuration is trained once with each of these seeds. `{start, max}`
+    [adds seeds as they are needed](statistics.md#adding-seeds-as-needed).
+    """
     baseline: Any = None
     """What [each cell is compared with](study-file.md#baselines): a variant, a cell, or ablated
     values such as `{pair_loss: none}`.
+    """
+    compare: Annotated[list[Comparison], ONE_IS_A_LIST, _OFF_IS_NO_ENTRIES] = []
+    """The study's [claims](statistics.md#claims), which are corrected apart from all else.
+
+    Default: each cell against its baseline, in the measure of `select`
     """
     references: Keys = {}
     """[Models trained elsewhere](study-file.md#references), to score beside the study's own."""

@@ -55,7 +55,7 @@ def _advice(key: str, valid: list[str]) -> str:
 
 
 def _keys_at(model: type[BaseModel], path: Sequence[Any]) -> list[str]:
-    for part in path:
+    for part in (part for part in path if isinstance(part, str)):
         annotation = model.model_fields[part].annotation
         model = next(
             option

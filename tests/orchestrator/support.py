@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -25,6 +26,7 @@ from orchestrator.store.trial_folder import EpochRecord, Failure, TrialFolder, c
 from orchestrator.sweep_progress import Progress
 from search_spaces.study import load_study
 from tests.support import run_without
+from trainers.identifiers import random_stream
 from trainers.recipe import MODEL
 from trainers.worker import Worker
 
@@ -81,6 +83,30 @@ def by_formula(score):
             measures = score(recipe.settings, dataset, recipe.seed, job.epoch)
             folder.write_measures(job.epoch, study.data.scorings[dataset][RAW], dataset, measures)
         return None
+
+    return work
+
+
+def by_simulation(method_of, people):
+    """A worker that stores the measures and evidence of `method_of(settings, dataset)`'s scores."""
+
+    def work(job, study):
+        recipe = job.recipe
+        folder = TrialFolder(Files(study.output), recipe.id)
+        folder.write_weights(
+            MODEL, b"", [EpochRecord({"loss": 1}, {}, 1, time.time(), "")] * job.epoch
+        )
+        for name in job.evaluations:
+            levels = method_of(recipe.settings, name).trained(random_stream(recipe.id))
+            own, scoring = (
+                replace(people, seed=int(name != VALIDATION)),
+                study.data.scorings[name][RAW],
+            )
+            found = own.resample(
+                levels, random_stream(recipe.id, name), study.data.evaluation[name].fmr
+            )
+            folder.write_evidence(job.epoch, scoring, found.to_bytes())
+            folder.write_measures(job.epoch, scoring, name, found.result_columns())
 
     return work
 

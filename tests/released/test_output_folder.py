@@ -11,6 +11,7 @@ from orchestrator import driver
 from orchestrator.store.trial_folder import embeddings_name
 from search_spaces.study import load_study
 from tests.orchestrator.support import printed
+from tests.released.support import assert_same_means
 from trainers.embed import embed
 from trainers.saved.models import describe_model, load_backbone
 from trainers.worker import Worker
@@ -55,7 +56,7 @@ def test_report_gives_the_stored_means(released):
     table.unlink()
     printed("report", released / "output")
     assert all(cell in (released / "output/report.html").read_text() for cell in CELLS)
-    pd.testing.assert_frame_equal(pd.read_csv(table)[stored.columns], stored)
+    assert_same_means(pd.read_csv(table), stored)
 
 
 def test_pareto_lists_its_front(released):

@@ -15,6 +15,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from search_spaces.study import load_study
 from tests.orchestrator.support import new_planner
+from tests.released.support import assert_same_means
 from trainers.loop import Training
 from trainers.worker import Worker
 
@@ -28,6 +29,8 @@ def test_a_stored_output_opens_whole_with_the_same_ids(tmp_path):
     stored = read_table(folder / "output/results.csv", text=["meta.shuffle"]).drop(columns="run_id")
     assert set(stored["status"]) == {"finished", "stopped", "failed"}
     found = build_results(plan, {})[stored.columns]
+    # A final run's floor is now paired by seed, and a failed run has none.
+    stored.loc[stored["status"].eq("failed") & stored["role"].eq("final"), "min_tmr"] = None
     pd.testing.assert_frame_equal(
         *(table.astype(object).where(table.notna(), None) for table in (found, stored)),
         check_dtype=False,
@@ -66,5 +69,4 @@ def test_a_stored_output_is_reported_on_from_its_evidence(tmp_path):
     output = shutil.copytree(RECORDS / "output", tmp_path / "output")
     report.run(str(output))
     name = "tables/comparison-unseen.csv"
-    found, stored = (read_table(each / name) for each in (output, RECORDS / "output"))
-    pd.testing.assert_frame_equal(found[stored.columns], stored)
+    assert_same_means(*(read_table(each / name) for each in (output, RECORDS / "output")))

@@ -8,26 +8,35 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from analysis.measures.metrics import metric_of
 from analysis.report.canvas import add_footer, marker, panel_grid
-from analysis.report.style import COLOURS, GREY, INK, metric_name, wrapped
-from analysis.report.tables.verdict_tables import comparison_caption
+from analysis.report.style import COLOURS, GREY, INK, wrapped
+from analysis.report.tables.verdict_tables import comparison_caption, main_comparisons, signed_notes
 from analysis.report.view import View
-from analysis.verdicts.paired_test import BETTER, UNDECIDED, UNTESTED, WORSE
+from analysis.verdicts.comparisons import DECLARED
+from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
 
 _LOOKS = {
     BETTER: ("diamond", COLOURS[0], None),
     WORSE: ("square", COLOURS[1], None),
+    LEVELLED_DOWN: ("triangle-down", COLOURS[1], "white"),
     UNDECIDED: ("circle", GREY, "white"),
     UNTESTED: ("x", GREY, None),
 }
 
 
 def comparison_figure(view: View) -> Figure | None:
-    rows = view.rows_of(view.findings.comparisons)
+    rows = main_comparisons(view)
     if rows.empty:
         return None
     notes = [comparison_caption(view, rows), *view.notes(rows["label"])]
-    return _forest(view, rows.assign(name=rows["label"].map(view.model_name)), notes)
+    names = rows["label"].map(view.model_name)
+    # A post-processed model's baseline goes without saying, since it is post-processed alike.
+    is_ambiguous = rows.groupby("label")["baseline"].transform("nunique") > 1
+    names = names.mask(is_ambiguous, names + " against " + rows["baseline"])
+    if rows["family"].nunique() > 1:
+        notes.append("Thick intervals are the declared comparisons.")
+    return _forest(rows.assign(name=names, bold=rows["family"] == DECLARED), notes)
 
 
 def effect_figure(view: View) -> Figure | None:
@@ -36,10 +45,10 @@ def effect_figure(view: View) -> Figure | None:
         return None
     names = [f"{row.factor}: {row.level} against {row.reference}" for row in rows.itertuples()]
     note = f"Each ablated factor's mean effect {view.where}, with its interval."
-    return _forest(view, rows.assign(name=names), [note, *view.notes()])
+    return _forest(rows.assign(name=names, bold=False), [note, *view.notes()])
 
 
-def _forest(view: View, rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
+def _forest(rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
     places, names = pd.factorize(rows["name"])
     flagged = set(rows.loc[rows["flags"].map(len) > 0, "name"])
     labels = [wrapped(name, 40, 2) + (" *" if name in flagged else "") for name in names]
@@ -49,8 +58,9 @@ def _forest(view: View, rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
     figure, panels = panel_grid(len(metrics), len(metrics), size, (24, 0))
     for axes, (metric, part) in zip(panels, metrics, strict=True):
         _draw(axes, part)
-        hint = " (better →)" if view.front.objectives[metric] else " (← better)"
-        axes.set(xlabel=f"Difference in {metric_name(metric)}{hint}", yticks=[])
+        tested = f"Difference in {part['tested'].iloc[0]}"
+        hint = "(better →)" if metric_of(metric).higher_is_better else "(← better)"
+        axes.set(xlabel=f"{wrapped(tested, 34, 2)}\n{hint}", yticks=[])
         axes.set_ylim(len(names) - 0.2, -0.8)
     panels[0].set_yticks(range(len(names)), labels, size=7.5)
     legend = [
@@ -58,6 +68,7 @@ def _forest(view: View, rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
         for verdict, (shape, colour, fill) in _LOOKS.items()
         if verdict in set(rows["verdict"])
     ]
+    notes = [*notes, *signed_notes(rows)]
     add_footer(figure, legend, [*notes, "* Its table has a caveat."] if flagged else notes)
     return figure
 
@@ -77,6 +88,8 @@ def _draw(axes: Axes, rows: pd.DataFrame) -> None:
     for verdict, part in rows.groupby("verdict"):
         shape, colour, fill = _LOOKS[verdict]
         low, high = (part[end].astype(float).clip(-reach, reach) for end in ("low", "high"))
-        axes.hlines(part["place"], low, high, color=colour, linewidth=1.3)
+        axes.hlines(
+            part["place"], low, high, color=colour, linewidth=np.where(part["bold"], 2.2, 1.1)
+        )
         points = axes.add_line(marker(shape, 6, colour, fill))
         points.set(data=(part["difference"], part["place"]), zorder=3)

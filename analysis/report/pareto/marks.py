@@ -77,8 +77,6 @@ def _text(row: dict[str, Any]) -> str:
     if row["role"] == "search":
         # Colour and shape already say which cell a trial belongs to.
         settings = str(row["label"]).removeprefix(row["cell"]).lstrip(": ") or row["cell"]
-        return (
-            wrapped(settings, 26, 2 if row["postprocess"] == RAW else 3) if row["on_front"] else ""
-        )
+        return wrapped(settings, 26, 2) if row["on_front"] else ""
     name = row["label"] if row["postprocess"] == RAW else f"+ {row['postprocess']}"
     return with_dagger(wrapped(name, 32, 4), needs_group_labels(row))

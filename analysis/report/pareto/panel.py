@@ -1,7 +1,7 @@
 """What one panel of a front's figure shows, and where, whichever library draws it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -15,7 +15,6 @@ from analysis.report.pareto.label_choice import AREA, Label, label_marks
 from analysis.report.pareto.lines import Line, floor_lines, noise_lines, staircase, tie_lines
 from analysis.report.pareto.marks import BAR_ENDS, LARGE, error_bars, make_marks
 from analysis.report.style import Styles, metric_name, series_styles, wrapped
-from analysis.results.columns import RAW
 
 _OFF_SCALE = "triangle-down"
 _MARGIN = 0.12
@@ -66,11 +65,6 @@ def lay_out(front: Front, styles: Styles, *, keep_axes: bool = False) -> list[Pa
         for pair in pairs:
             pair.sort(key=lambda name: (name == "tmr", name.startswith(("tmr@", "accuracy"))))
     rows = front.distinct
-    # Each search trial again under each post-processing would bury the rest.
-    hidden = (rows["role"] == "search") & (rows["postprocess"] != RAW) & ~rows["on_front"]
-    if hidden.any():
-        note = "A post-processed search trial is drawn only if it is on the front."
-        rows, front = rows[~hidden], replace(front, notes=[*front.notes, note])
     return [_panel(front, rows.dropna(subset=p).reset_index(drop=True), p, styles) for p in pairs]
 
 

@@ -4,7 +4,14 @@ from collections.abc import Callable, Collection
 
 import pandas as pd
 
-from analysis.measures.metrics import DEPLOYED, DEPLOYED_MEASURES, METRICS, OTHER_FMRS, group_column
+from analysis.measures.metrics import (
+    DEPLOYED,
+    DEPLOYED_MEASURES,
+    METRICS,
+    OTHER_FMRS,
+    OWN_TMR,
+    group_column,
+)
 from analysis.report.style import metric_name
 from analysis.report.tables.number_format import UNDEFINED, NumberFormat, count, seed_count
 from analysis.report.tables.table import Column, Entry, Table
@@ -12,7 +19,8 @@ from analysis.report.view import View
 
 _COUNTS = {"false_matches": "False matches", "false_non_matches": "False non-matches"}
 _COMBINED = ("garbe", "fdr", "inequity", "werm")
-_OF_GROUPS = ("fmr", "false_matches", "fnmr", "false_non_matches", "accuracy")
+_OF_GROUPS = ("fmr", "false_matches", "fnmr", "false_non_matches", OWN_TMR, "accuracy")
+_GROUP_TITLES = {"accuracy": "Accuracy (older)", OWN_TMR: "TMR at its own threshold"}
 _FAIR = (
     "Fair: the mean for a system that treats all groups alike, on these identities; "
     "in parentheses, what such a system does better than 95% of the time."
@@ -111,7 +119,7 @@ def _by_group(view: View) -> Table | None:
         for label in rows["label"].unique()
         for group in parts[2].unique()
     ]
-    titles = ["Accuracy (older)" if name == "accuracy" else _title(name) for name in columns]
+    titles = [_GROUP_TITLES.get(name) or _title(name) for name in columns]
     older = [_OLDER] if "accuracy" in columns else []
     return Table(
         f"groups-{view.slug}",

@@ -4,39 +4,70 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.measures.metrics import METRICS
+from analysis.measures.metrics import metric_of
 from analysis.report.pareto.marks import needs_group_labels
 from analysis.report.style import metric_name, with_dagger
 from analysis.report.tables.number_format import UNDEFINED, NumberFormat, seed_count
 from analysis.report.tables.table import Column, Entry, Table
 from analysis.report.view import View
-from analysis.verdicts.paired_test import BETTER, WORSE
+from analysis.results.columns import CANDIDATE
+from analysis.verdicts.comparisons import DECLARED
+from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, WORSE
+from analysis.verdicts.signed_gini import RATES
 
-_JUDGEMENT = [Column("Difference"), Column("Smallest detectable"), Column("Verdict", "word")]
+_SIGNED = (
+    "A signed FPD or FND holds the groups' order fixed, so that noise does not inflate it. Its "
+    "difference and interval are not those of the values shown."
+)
+_JUDGEMENT = [
+    Column("Tested", "text"),
+    Column("Difference"),
+    Column("Smallest detectable"),
+    Column("Verdict", "word"),
+]
 _DETECTABLE = (
     "Not distinguishable does not mean equal: a true difference below the smallest detectable "
     "one could well have been missed, and where that is none, any could."
 )
 
 
+def main_comparisons(view: View) -> pd.DataFrame:
+    """The declared comparisons and those in the objectives, without the other group rates."""
+    rows = view.rows_of(view.findings.comparisons)
+    return rows[(rows["family"] == DECLARED) | ~rows["metric"].str.contains("/", regex=False)]
+
+
 def comparison_caption(view: View, rows: pd.DataFrame) -> str:
-    baselines, most = rows["baseline"].unique(), rows["comparisons"].max()
+    baselines, sizes = rows["baseline"].unique(), rows.groupby("family")["comparisons"].max()
+    families = " and ".join(f"{size:.0f} {family}" for family, size in sizes.items())
     return (
         f"Paired differences from {baselines[0] if len(baselines) == 1 else 'each baseline'} "
-        f"{view.where} over {seed_count(rows['seeds'])}, with 95% intervals"
-        + (f" corrected for {most:.0f} comparisons." if most > 1 else ".")
+        f"{view.where} over {seed_count(rows['seeds'])}, with 95% intervals corrected for "
+        f"{families} comparison(s){', each family apart' if len(sizes) > 1 else ''}."
     )
 
 
+def signed_notes(rows: pd.DataFrame) -> list[str]:
+    return [_SIGNED] if rows["metric"].isin(list(RATES)).any() else []
+
+
 def comparison_table(view: View) -> Table | None:
+    return _comparisons(view, main_comparisons(view), "comparison")
+
+
+def group_comparison_table(view: View) -> Table | None:
     rows = view.rows_of(view.findings.comparisons)
+    return _comparisons(view, rows.drop(main_comparisons(view).index), "group-comparison")
+
+
+def _comparisons(view: View, rows: pd.DataFrame, kind: str) -> Table | None:
     if rows.empty:
         return None
     formats, several = _formats(rows, "value"), rows["baseline"].nunique() > 1
     body = [
         [
             Entry(view.model_name(row.label), [f"against {row.baseline}"] if several else []),
-            Entry(metric_name(row.metric)),
+            Entry(metric_name(row.metric), [row.family]),
             Entry(formats[row.metric].number(row.value)),
             Entry(formats[row.metric].number(row.baseline_value)),
             *_judgement(row, formats[row.metric]),
@@ -44,7 +75,7 @@ def comparison_table(view: View) -> Table | None:
         for row in rows.itertuples()
     ]
     return Table(
-        f"comparison-{view.slug}",
+        f"{kind}-{view.slug}",
         comparison_caption(view, rows),
         [
             Column("Model", "text"),
@@ -55,7 +86,7 @@ def comparison_table(view: View) -> Table | None:
         ],
         body,
         rows.assign(flags=rows["flags"].map(" ".join)),
-        [_DETECTABLE, *view.notes(rows["label"])],
+        [*signed_notes(rows), _DETECTABLE, *view.notes(rows["label"])],
     )
 
 
@@ -85,17 +116,16 @@ def effect_table(view: View) -> Table | None:
         ],
         body,
         rows.assign(flags=rows["flags"].map(" ".join)),
-        [_DETECTABLE, *view.notes()],
+        [*signed_notes(rows), _DETECTABLE, *view.notes()],
     )
 
 
 def front_table(view: View) -> Table | None:
-    """Members, final runs and references: a search's other trials are in the results table."""
+    """Every confirmed configuration and reference, the front's members first."""
     names, points = list(view.front.objectives), view.front.distinct
     ends = [f"{name}{end}" for name in names for end in ("", "_low", "_high")]
     kept = ["label", "role", "postprocess", "needs_group_labels", "on_front", "below_floor"]
-    rows = points[points["on_front"] | (points["role"] != "search")]
-    rows = rows.reindex(columns=[*kept, "front_chance", *ends])
+    rows = points.reindex(columns=[*kept, "front_chance", *ends])
     if rows.empty:
         return None
     rows = rows.sort_values(["on_front", "front_chance"], ascending=False, kind="stable")
@@ -104,7 +134,7 @@ def front_table(view: View) -> Table | None:
         [
             Entry(
                 with_dagger(row["label"], needs_group_labels(row)),
-                ["search trial"] if row["role"] == "search" else [],
+                ["exploratory"] if row["role"] == CANDIDATE else [],
             ),
             Entry("yes" if row["on_front"] else "below the floor" if row["below_floor"] else "no"),
             Entry(UNDEFINED if pd.isna(row["front_chance"]) else f"{row['front_chance']:.0%}"),
@@ -144,9 +174,10 @@ def _formats(rows: pd.DataFrame, column: str) -> dict[str, NumberFormat]:
 
 def _judgement(row: Any, number_format: NumberFormat) -> list[Entry]:
     interval = number_format.interval(row.low, row.high, signed=True)
-    low, high = METRICS[row.metric].bounds
-    tone = row.verdict if row.verdict in (BETTER, WORSE) else ""
+    low, high = metric_of(row.metric).bounds
+    tone = {BETTER: BETTER, WORSE: WORSE, LEVELLED_DOWN: WORSE}.get(row.verdict, "")
     return [
+        Entry(row.tested),
         Entry(number_format.number(row.difference, signed=True), interval),
         Entry("none" if row.detectable > high - low else number_format.number(row.detectable)),
         Entry(row.verdict, footnotes=list(row.flags), tone=tone),

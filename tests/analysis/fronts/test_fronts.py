@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analysis.errors import InputError
+from analysis.fronts.floors import with_floors
 from analysis.fronts.from_table import table_front
 from analysis.fronts.front import SYNTHETIC_NOTE, non_dominated, study_front
 from analysis.verdicts.front_chances import hypervolume
@@ -21,8 +22,8 @@ def row(config, tmr, fpd, seed=0, **others):
     return usual | ids | {"tmr": tmr, "fpd": fpd} | others
 
 
-def front_of(*rows, dataset=None):
-    return study_front(pd.DataFrame(rows), GOALS, dataset)
+def front_of(*rows, dataset=None, **options):
+    return study_front(pd.DataFrame(rows), GOALS, dataset, **options)
 
 
 def members(front):
@@ -42,12 +43,13 @@ def test_non_dominated_agrees_with_a_plain_loop(higher, data):
     assert non_dominated(np.reshape(rows, (-1, len(higher))), higher).tolist() == expected
 
 
-def test_final_seeds_replace_the_lucky_search_seed():
+def test_a_front_holds_confirmed_configurations_and_no_search_trial():
     tmrs = [0.70, 0.72, 0.77]
     front = front_of(
         row("A", 0.99, 0.01, seed=9, role="search"),
         *(row("A", tmr, 0.5, seed) for seed, tmr in enumerate(tmrs)),
-        row("B", 0.8, 0.4, role="search"),
+        row("lucky", 0.9, 0.1, role="search"),
+        row("B", 0.8, 0.4, role="candidate"),
         row("stopped", 0.9, 0.1, status="stopped"),
         row("failed", None, None, status="failed"),
     )
@@ -58,11 +60,44 @@ def test_final_seeds_replace_the_lucky_search_seed():
     assert math.isnan(b["tmr_seed_std"])
 
 
+def test_means_that_differ_only_by_rounding_are_tied():
+    rows = [row("A", tmr, 0.3, seed) for seed, tmr in enumerate([0.1, 0.2])]
+    rows += [row("B", tmr, 0.2, seed) for seed, tmr in enumerate([0.15, 0.15])]
+    front = front_of(*rows)
+    assert front.points["tmr"].nunique() == 2 and members(front) == {"B"}
+
+
+def floors_of(*rows):
+    table = pd.DataFrame(rows).assign(baseline="Base", tmr_floor=0.9)
+    return with_floors(table.assign(min_tmr=0.99))
+
+
+def test_final_runs_are_held_to_the_baselines_runs_on_the_same_seeds():
+    table = floors_of(
+        row("Base", 0.9, 0.5, seed=1000, role="search"),
+        *(row("Base", tmr, 0.5, seed) for seed, tmr in enumerate([0.7, 0.5, 0.3])),
+        *(row("Easy seeds", tmr, 0.4, seed) for seed, tmr in enumerate([0.6, 0.4])),
+        *(row("Same", tmr, 0.3, seed) for seed, tmr in enumerate([0.7, 0.5, 0.3])),
+    )
+    points = study_front(table, GOALS).points.set_index("label")
+    assert points["min_tmr"].tolist() == pytest.approx([0.45, 0.54, 0.45])
+    assert points["below_floor"].tolist() == [False, True, False]
+    assert table.at[0, "min_tmr"] == 0.99, "a search trial keeps the floor of search trials"
+
+
+def test_a_group_below_its_floor_takes_a_configuration_off_the_front():
+    table = floors_of(row("Base", 0.8, 0.5), row("Wreck", 0.79, 0.1))
+    front = study_front(
+        with_floors(table, {("validation", "Wreck", "Wreck", "none"): ["F"]}), GOALS
+    )
+    assert members(front) == {"Base"} and "Wreck is below the floor for F." in front.notes
+
+
 def test_a_test_set_never_chooses_the_front():
     front = front_of(
         row("A", 0.8, 0.2),
         row("B", 0.7, 0.3),
-        row("untested", 0.9, 0.5, role="search"),
+        row("untested", 0.9, 0.5),
         row("A", 0.5, 0.9, dataset="rfw", false_matches=12),
         row("B", 0.9, 0.1, dataset="rfw", false_matches=12),
         row("Old", 1.0, 0.0, dataset="rfw", role="reference", false_matches=12),
@@ -112,6 +147,8 @@ def test_search_trials_are_named_by_the_settings_that_vary_in_their_cell():
     front = front_of(
         row("1", 0.8, 0.3, **shared, **{"optimizer.lr": 0.01234, "pair_loss.k": 125}),
         row("2", 0.7, 0.2, **shared, **{"optimizer.lr": 0.1, "pair_loss.k": None}),
+        row("3", 0.9, 0.1, cell="A"),
+        of_search=True,
     )
     assert members(front) == {"A: lr=0.012, k=125", "A: lr=0.1"}
 

@@ -15,7 +15,9 @@ from analysis.protocols.pair_list import PairList
 from analysis.score_files.assess import assess_pairs
 from analysis.uncertainty.assessment import Assessment, assess
 from analysis.uncertainty.resampling import DRAWS, _sides
-from benchmarks.calibration import FAIR, UNFAIR, Scenario, simulate, single_models
+from benchmarks.calibration import COVERED, intervals, simulate
+from testbed.scenarios import FAIR, UNFAIR, Scenario
+from testbed.simulated_study import SimulatedStudy
 from testbed.simulation import People
 
 
@@ -76,8 +78,15 @@ def test_the_resampled_spread_is_that_between_fresh_sets_of_identities():
 
 def test_intervals_cover_the_truth_for_one_model_and_for_three_seeds():
     scenario = Scenario(People(0, identities=25, images=3), 0.03)
-    for shares in (single_models(scenario, 15), simulate(scenario, 4)):
-        assert np.mean([shares[name] for name in shares if name.startswith("covers")]) >= 0.9
+    shares = simulate(intervals, scenario, 15)
+    assert np.mean([shares[name] for name in shares if name.startswith("covers")]) >= 0.9
+    truth, covered = UNFAIR.truth(scenario.fmr), []
+    for index in range(8):
+        people = {"test": replace(scenario.people, seed=index)}
+        found = SimulatedStudy({"A": UNFAIR}, people, fmr=scenario.fmr, seed=index).findings()
+        ends = found.estimates.set_index("metric").loc[list(COVERED)]
+        covered += [row.low <= truth[row.Index] <= row.high for row in ends.itertuples()]
+    assert np.mean(covered) >= 0.9
 
 
 def test_a_fair_models_interval_reaches_zero_and_an_unfair_ones_does_not():

@@ -43,7 +43,8 @@ def test_a_contrast_has_one_verdict_where_two_cells_share_the_baselines_runs():
     found = analyse(notes, study.results(), study.files.__getitem__)
     columns = ["metric", "difference", "low", "high", "verdict"]
     effects = found.effects.query("factor == 'weighting'")[columns]
-    compared = found.comparisons.query("label == 'y'")[columns]
+    compared = found.comparisons.query("label == 'y' and metric in ('tmr', 'fpd')")[columns]
+    compared = compared.sort_values("metric", ascending=False)
     assert len(effects) == 2 and effects.values.tolist() == compared.values.tolist()
 
 

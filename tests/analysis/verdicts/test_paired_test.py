@@ -1,15 +1,10 @@
 """The interval and the verdict of one difference between two methods."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.measures.metrics import METRICS
 from analysis.verdicts.paired_test import paired_difference
-
-TMR = METRICS["tmr"]
 
 
 def gaussian_study(random, seed_noise, identity_noise=1.0, gain=0.0):
@@ -26,17 +21,19 @@ def gaussian_study(random, seed_noise, identity_noise=1.0, gain=0.0):
 
 
 def differences_of(values, replicates):
-    metric = replace(TMR, bounds=(-np.inf, np.inf))
+    samples = np.concatenate([values[..., None], replicates], axis=2)
     return [
-        paired_difference(
-            values[at] - values[0],
-            replicates[at] - replicates[0],
-            metric,
-            len(values) - 1,
-            values[[0, at, *np.delete(range(len(values)), [0, at])]],
-        )
+        paired_difference(samples[at] - samples[0], against_both(values, at))
         for at in range(1, len(values))
     ]
+
+
+def against_both(values, at):
+    return np.delete(values, [0, at], axis=0)[:, None] - values[[0, at]]
+
+
+def without_identity_noise(by_seed):
+    return np.tile(np.asarray(by_seed)[:, None], 201)
 
 
 @pytest.mark.parametrize("identity_noise", [0, 1, 10])
@@ -48,39 +45,40 @@ def test_identical_methods_are_rarely_called_different(seed_noise, identity_nois
     studies = [
         differences_of(*gaussian_study(random, seed_noise, identity_noise)) for _ in range(600)
     ]
-    wrong = [any(each.verdict != "not distinguishable" for each in found) for found in studies]
+    wrong = [any(each.sign(0.05 / len(found)) for each in found) for found in studies]
     # 5%, and two standard errors of this simulation.
     assert np.mean(wrong) <= 0.068
 
 
 @pytest.mark.parametrize("seed_noise", [[1, 1], [1] * 4])
 def test_a_gain_of_the_detectable_size_is_found_about_four_times_in_five(seed_noise):
-    random = np.random.default_rng(0)
-    sizes = [differences_of(*gaussian_study(random, seed_noise))[0].detectable for _ in range(200)]
-    studies = (gaussian_study(random, seed_noise, gain=np.median(sizes)) for _ in range(300))
-    found = [differences_of(*study)[0].verdict == "better" for study in studies]
+    random, alpha = np.random.default_rng(0), 0.05 / (len(seed_noise) - 1)
+    first = (differences_of(*gaussian_study(random, seed_noise))[0] for _ in range(200))
+    size = np.median([each.detectable(alpha) for each in first])
+    studies = (gaussian_study(random, seed_noise, gain=size) for _ in range(300))
+    found = [differences_of(*study)[0].sign(alpha) == 1 for study in studies]
     assert 0.65 < np.mean(found) < 0.92
 
 
-def test_without_identity_noise_the_interval_is_students_with_bonferronis_level():
-    by_seed = np.array([0.05, 0.06, 0.08, 0.055])
-    found = paired_difference(by_seed, np.zeros((4, 200)), TMR, comparisons=5)
-    expected = stats.ttest_1samp(by_seed, 0).confidence_interval(0.99)
-    assert (found.low, found.high, found.verdict) == (*map(pytest.approx, expected), "better")
-    assert paired_difference(by_seed, np.zeros((4, 200)), METRICS["fpd"], 5).verdict == "worse"
+def test_without_identity_noise_the_interval_is_students():
+    by_seed = [0.05, 0.06, 0.08, 0.055]
+    found = paired_difference(without_identity_noise(by_seed))
+    ends = found.mean - found.reach(0.01), found.mean + found.reach(0.01)
+    assert ends == pytest.approx(stats.ttest_1samp(by_seed, 0).confidence_interval(0.99))
+    assert found.sign(0.01) == 1
 
 
 def test_a_collapsed_run_in_another_cell_erases_no_verdict():
     peers = np.array([[0.80, 0.81, 0.805], [0.85, 0.861, 0.854], [0.9, 0.905, 0.04]])
+    samples = without_identity_noise(peers[1] - peers[0])
     alone, together = (
-        paired_difference(peers[1] - peers[0], np.zeros((3, 200)), TMR, 1, known)
-        for known in (None, peers)
+        paired_difference(samples, known) for known in (None, against_both(peers, 1))
     )
-    assert together == alone and alone.verdict == "better"
+    assert together == alone and alone.sign(0.05) == 1
 
 
 def test_one_seed_gives_an_interval_but_no_verdict():
-    replicates = np.random.default_rng(0).normal(0.3, 0.01, (1, 1000))
-    found = paired_difference(np.array([0.3]), replicates, TMR, comparisons=1)
-    assert (found.low, found.high) == pytest.approx((0.28, 0.32), abs=2e-3)
-    assert found.verdict == "no verdict" and np.isnan(found.detectable)
+    replicates = np.random.default_rng(0).normal(0.3, 0.01, 1000)
+    found = paired_difference(np.array([[0.3, *replicates]]))
+    assert found.reach(0.05) == pytest.approx(0.02, abs=2e-3)
+    assert found.sign(0.05) == 0 and np.isnan(found.detectable(0.05))

@@ -1,15 +1,13 @@
 """What a study concludes, and what it flags."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
+from analysis.results.claims import Claim
 from analysis.results.study_summary import CellSummary
 from analysis.verdicts.analyse import analyse
-from analysis.verdicts.comparisons import BELOW_FLOOR, _levelled_down, unequal_effort
-from analysis.verdicts.conclusion import conclusion
+from analysis.verdicts.flags import unequal_effort
 from orchestrator.outputs.summarise import summarise_study
 from testbed.simulated_study import SimulatedStudy
 from testbed.simulation import Method, People
@@ -23,7 +21,7 @@ def findings():
     methods = {
         "Base": uneven,
         "Same": uneven,
-        "Fairer": replace(uneven, impostor=[0, 0], mated=[3.2, 4.0]),
+        "Fairer": replace(uneven, impostor=[0, 0], mated=[2.6, 4.5]),
         "Levelled": replace(uneven, mated=[2.6, 2.6]),
     }
     sets = {name: People(seed, 2, 70, 3) for seed, name in enumerate(["validation", "test"])}
@@ -36,18 +34,27 @@ def test_a_planted_gain_and_a_planted_loss_are_found_and_said(findings):
     assert set(rows.loc["Same", "verdict"]) == {"not distinguishable"}
     assert rows.at[("Fairer", "fpd"), "verdict"] == "better"
     assert rows.at[("Levelled", "tmr"), "verdict"] == "worse"
-    assert set(rows["comparisons"]) == {9}
+    # Three claims on FPD. The rest are two more objectives and four group rates for each cell.
+    assert rows.groupby("family")["comparisons"].unique().map(list).to_dict() == {
+        "declared": [3],
+        "exploratory": [6, 12],
+    }
+    assert rows.at[("Levelled", "fnmr/B"), "verdict"] == "worse"
     text = " ".join(findings.conclusion)
     assert "On test, against Base, Fairer is better in" in text and "On validation" not in text
-    assert "Nothing else is distinguishable from Base on test." in text
+    assert "On test, Same, Levelled are not distinguishable from Base in FPD." in text
+    fnd = findings.estimates.set_index(["dataset", "label", "metric"]).at[
+        ("test", "Fairer", "fnd"), "value"
+    ]
+    assert f"FND is {fnd:#.3g} against" in text and "worst group's FNMR is" in text
 
 
-def test_a_gap_that_closes_because_the_best_group_got_worse_is_flagged(findings):
-    flags = findings.comparisons.set_index(["dataset", "label", "metric"])["flags"]["test"]
-    floor, levelled, *_ = flags["Levelled", "fnd"]
-    assert "below the TMR floor" in floor
-    assert "FNMR gap closed because the best group got worse: B" in levelled
-    assert flags["Fairer", "fpd"] == []
+def test_a_gap_that_closes_because_the_best_group_got_worse_is_levelled_down(findings):
+    rows = findings.comparisons.set_index(["dataset", "label", "metric"]).loc["test"]
+    harm, floor, *_ = rows.at[("Levelled", "fnd"), "flags"]
+    assert rows.at[("Levelled", "fnd"), "verdict"] == "levelled down"
+    assert harm.startswith("B is recognised worse") and floor == "It is below the TMR floor for B."
+    assert rows.at[("Fairer", "fpd"), "flags"] == []
 
 
 def test_the_front_has_chances_intervals_and_the_noise_curve(findings):
@@ -88,7 +95,7 @@ def test_unequal_tuning_and_training_are_flagged():
     [
         ({"seeds": [0]}, "With one seed, no method can be told from its baseline"),
         ({"seeds": [0], "cells": 1}, "nothing is compared"),
-        ({"seeds": []}, "No trial has finished"),
+        ({"seeds": []}, "No final run has finished"),
         ({"seeds": [0], "groups": 1, "objectives": ["tmr"]}, "so it has no fairness measures"),
     ],
 )
@@ -111,10 +118,9 @@ def test_what_a_study_could_not_test_is_not_called_indistinguishable():
     text = " ".join(found.conclusion)
     assert "verdicts are missing for Flaky" in text and "No final run finished in Lost" in text
 
-    on_validation = (found.comparisons["dataset"] == "validation") | (
-        found.comparisons["metric"] == "tmr"
-    )
-    sentences = conclusion(found.study, found.comparisons[on_validation], found.fronts[0])
+    summary = found.study.model_copy(deep=True)
+    summary.datasets["lfw"].groups = ["all"]
+    sentences = analyse(summary, study.results(), study.files.__getitem__).conclusion
     assert any(sentence.startswith("No test set measures FPD") for sentence in sentences)
 
 
@@ -145,26 +151,67 @@ def test_a_study_files_unequal_training_is_flagged(tmp_path, keys, flag):
     assert f"Unequal training: {flag}" in next(unequal_effort(cells["B"], cells["A"]))
 
 
-def test_evening_out_fmr_between_a_large_and_a_small_group_is_not_levelling_down():
-    def runs(rates):
-        measures = {"impostors/A": 40_000, "impostors/B": 10_000}
-        return SimpleNamespace(
-            first=SimpleNamespace(groups=["A", "B"], measures=measures),
-            by_seed={0: None},
-            values=lambda column, seeds: np.array([rates[column[-1]]]),
-        )
-
-    uneven = runs({"A": 1.2e-3, "B": 2e-4})
-    assert not list(_levelled_down(runs({"A": 1e-3, "B": 1e-3}), uneven, "fpd"))
-    assert list(_levelled_down(runs({"A": 1.2e-3, "B": 1.2e-3}), uneven, "fpd"))
-
-
 def test_without_validation_each_test_set_has_its_own_floor():
-    methods = {"Base": method(0.9, groups=2), "Even": method(0, groups=2)}
     sets = {name: People(seed, 2, 40, 3) for seed, name in enumerate(["easy", "hard"])}
-    study = SimulatedStudy(methods, sets, "Base", seeds=[0, 1], fmr=0.05)
+    study = SimulatedStudy(dict.fromkeys("AB", method(groups=2)), sets, "A", [0, 1], fmr=0.05)
     results = study.results()
-    results["min_tmr"] = (results["dataset"] == "hard").astype(float)
-    found = analyse(study.summary(), results, study.files.__getitem__).comparisons
-    flags = found[found["metric"] == "fpd"].set_index("dataset")["flags"]
-    assert BELOW_FLOOR in flags["hard"] and BELOW_FLOOR not in flags["easy"]
+    results.loc[(results["cell"] == "A") & (results["dataset"] == "hard"), "tmr"] *= 2
+    found = analyse(study.summary(), results, study.files.__getitem__)
+    assert found.comparisons.groupby("dataset")["below_floor"].any().to_dict() == {
+        "easy": False,
+        "hard": True,
+    }
+
+
+@pytest.fixture(scope="module")
+def postprocessed():
+    methods = dict.fromkeys(["Base", "Mine", "Theirs"], method(1.0, groups=2, seed_noise=0.01))
+    sets = {"test": People(0, 2, 70, 3)}
+    return SimulatedStudy(methods, sets, "Base", range(5), postprocess=["score_norm"], fmr=0.02)
+
+
+def test_post_processing_is_compared_like_with_like(postprocessed):
+    found = postprocessed.findings()
+    rows = found.comparisons.query("metric == 'fpd'").set_index("label")
+    assert rows.loc["Base + score_norm", ["baseline", "verdict"]].tolist() == ["Base", "better"]
+    mine = rows.loc["Mine + score_norm", ["baseline", "verdict"]].tolist()
+    assert mine == ["Base + score_norm", "not distinguishable"]
+    assert "Mine + score_norm" not in " ".join(found.conclusion[:-1])
+
+
+def test_nothing_exploratory_widens_a_declared_interval(postprocessed):
+    claim = Claim(cell="Mine", against="Theirs", metric="fpd", dataset="test")
+    results, read = postprocessed.results(), postprocessed.files.__getitem__
+    summary = postprocessed.summary().model_copy(update={"claims": [claim]})
+    wide = summary.model_copy(update={"objectives": ["tmr", "fpd", "fnd", "eer"]})
+    few, many = (
+        analyse(each, rows, read).comparisons
+        for each, rows in [(summary, results.query("postprocess == 'none'")), (wide, results)]
+    )
+    assert len(many) > 2 * len(few) and (few["family"] == "declared").sum() == 1
+    columns = ["label", "baseline", "low", "high", "comparisons"]
+    assert few.loc[0, columns].tolist() == many.loc[0, columns].tolist()
+    assert few.loc[0, ["baseline", "comparisons"]].tolist() == ["Theirs", 1]
+
+
+def test_a_loss_keeps_its_caveats_and_other_hardware_is_one():
+    methods = {"Base": method(0, groups=2), "Worse": method(1.2, groups=2)}
+    study = SimulatedStudy(methods, {"test": People(0, 2, 70, 3)}, "Base", [0, 1, 2, 3], fmr=0.02)
+    summary = study.summary()
+    summary.cells["Base"].hardware, summary.cells["Worse"].hardware = ["1 x A"], ["2 x A"]
+    (sentence,) = (
+        each
+        for each in analyse(summary, study.results(), study.files.__getitem__).conclusion
+        if "worse in FPD" in each
+    )
+    assert "Unequal workers, device or precision: 2 x A against 1 x A." in sentence
+
+
+def test_a_threshold_that_misses_its_fmr_on_a_test_set_is_in_the_conclusion():
+    study = simulated_study(cells=1, identities=20, seeds=[0])
+    summary, results = study.summary(), study.results()
+    reached = results.loc[results["dataset"] == "unseen", "deployed_fmr"].item()
+    for target, is_said in ((reached, False), (reached / 1.7, True)):
+        summary.datasets["validation"].fmr = target
+        text = " ".join(analyse(summary, results, study.files.__getitem__).conclusion)
+        assert ("on validation gives" in text) == is_said

@@ -29,7 +29,7 @@ def test_plan_lists_cells_and_differences_and_writes_nothing(tmp_path):
     path = write_study(tmp_path, variants=variants, search=search, baseline="ArcFace", seeds=[0, 1])
     summary = json.loads(command("plan", path, "--json").stdout)
     assert [(cell["name"], cell["left"]) for cell in summary["cells"]] == [
-        ("ArcFace", 2),
+        ("ArcFace", 3),
         ("[bold]DeSCon", 6),
     ]
     differences = summary["cells"][1]["differences"]

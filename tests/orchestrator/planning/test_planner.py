@@ -38,7 +38,8 @@ def test_the_fairest_configuration_above_the_floor_gets_the_final_seeds(tmp_path
     assert [trial.recipe.seed for trial in descon.finals] == [0, 1]
     assert {trial.recipe.seed for trial in descon.search}.isdisjoint([0, 1])
     assert not plan.cells["ArcFace"].search
-    assert len(jobs) == len({job.recipe.id for job in jobs}) == 2 + 10 + 2
+    # The baseline trains on the search's seed too, for the search trials' floor.
+    assert len(jobs) == len({job.recipe.id for job in jobs}) == 3 + 10 + 2
 
 
 def test_a_search_starts_from_the_cells_own_settings(tmp_path):
@@ -131,7 +132,7 @@ def test_choices_may_be_lists_and_mappings(tmp_path):
 def test_cells_with_equal_recipes_share_their_runs(tmp_path):
     variants = VARIANTS | {"Same": {"head": "arcface"}, "Also": {"pair_loss": "descon"}}
     plan, jobs = run_planner(study_in(tmp_path, variants=variants), WORK)
-    assert len(jobs) == 2 + 6 + 2
+    assert len(jobs) == 3 + 6 + 2
     assert all(trial.status == "finished" for trial in plan.trials())
 
 

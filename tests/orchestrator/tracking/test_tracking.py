@@ -46,7 +46,7 @@ def test_the_table_has_a_row_per_cell_trial_and_data_set(swept):
     folder = swept.files.local_path
     table = pd.read_parquet(folder / "results.parquet")
     assert tuple(table.columns[: len(LEADING_COLUMNS)]) == LEADING_COLUMNS
-    assert Counter(table["cell"]) == {"ArcFace": 6, "Twin": 6, "DeSCon": 12, ODD_NAME: 6}
+    assert Counter(table["cell"]) == {"ArcFace": 9, "Twin": 6, "DeSCon": 12, ODD_NAME: 6}
     assert set(table.loc[table["cell"] == "DeSCon", "pair_loss.k"]) == {3, 10}
     assert "image_size" not in table and table["synthetic"].all()
     failed = table[table["status"] == "failed"]

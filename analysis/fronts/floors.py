@@ -1,0 +1,86 @@
+"""The accuracy floors of a results table. A configuration below one is on no front.
+
+A poor model spreads its errors evenly, and so looks fair. Like is held to like: search trials to
+the baseline's search trials, and final runs to the baseline's final runs on the same seeds.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from analysis.results.columns import CANDIDATE, GROUPS_BELOW_FLOOR, RAW, VALIDATION
+
+# The groups that are below their floors, by data set, cell, configuration and post-processing.
+GroupsBelowFloor = Mapping[tuple[str, str, str, str], Sequence[str]]
+
+
+def with_floors(results: pd.DataFrame, groups: GroupsBelowFloor | None = None) -> pd.DataFrame:
+    """The table with the `min_tmr` of its confirmed configurations, and their groups below a floor.
+
+    `min_tmr` is what a configuration's mean TMR must reach on validation. Without validation, each
+    data set has floors of its own.
+    """
+    results = results.assign(tmr_floor=floor_share(results))
+    if GROUPS_BELOW_FLOOR not in results:
+        results = results.assign(**{GROUPS_BELOW_FLOOR: pd.Series(dtype="string")})
+    confirmed = results["role"].isin(["final", CANDIDATE])
+    has_validation = (results["dataset"] == VALIDATION).any()
+    on = results["dataset"].map(lambda name: VALIDATION if has_validation else name)
+    rows = results[confirmed & (results["status"] == "finished")]
+    tmrs = {
+        key: own.set_index("seed")["tmr"]
+        for key, own in rows.groupby(["dataset", "cell", "config", "postprocess"])
+    }
+    picks = rows[(rows["role"] == "final") & (rows["postprocess"] == RAW)]
+    picked = {(row.dataset, row.cell): row.config for row in picks.itertuples()}
+    keys = [on, *(results[name] for name in ("cell", "config", "postprocess"))]
+    for key, own in results[confirmed].groupby(keys):
+        dataset, baseline = key[0], own["baseline"].iloc[0]
+        rivals = {
+            cell: tmrs[dataset, cell, config, RAW]
+            for (name, cell), config in picked.items()
+            if name == dataset
+        }
+        floor = float("nan")
+        if key in tmrs and rivals:
+            has_baseline = pd.notna(baseline) and baseline in rivals
+            theirs = rivals[baseline] if has_baseline else max(rivals.values(), key=pd.Series.mean)
+            floor = own["tmr_floor"].iloc[0] * _paired_mean(tmrs[key], theirs)
+        results.loc[own.index, "min_tmr"] = floor
+        if groups is not None:
+            results.loc[own.index, GROUPS_BELOW_FLOOR] = ", ".join(groups.get(key, ())) or None
+    return results
+
+
+def _paired_mean(ours: pd.Series, theirs: pd.Series) -> float:
+    """Their mean TMR on our seeds. On a seed that they lack, they keep their usual ratio to us."""
+    shared = ours.index.intersection(theirs.index)
+    if shared.empty or not ours[shared].mean():
+        return theirs.mean()
+    return theirs[shared].mean() * (ours.mean() / ours[shared].mean())
+
+
+def floor_share(results: pd.DataFrame) -> float:
+    """The study's `tmr_floor`.
+
+    A table from version 0.1.0 has only the floor itself: this share of the TMR of the baseline's
+    best search trial, or else of its first seed.
+    """
+    if "tmr_floor" in results and results["tmr_floor"].notna().any():
+        return float(results["tmr_floor"].max())
+    rows = results[(results["status"] == "finished") & (results["postprocess"] == RAW)]
+    rows = rows[rows["min_tmr"].notna()]
+    if rows.empty:
+        return 0.0
+    # Validation comes first where there is one.
+    first = rows.iloc[0]
+    rows = rows[rows["dataset"] == first["dataset"]]
+    if pd.notna(first["baseline"]) and first["baseline"] in set(rows["cell"]):
+        rows = rows[rows["cell"] == first["baseline"]]
+    best = max(
+        own.loc[own["role"] == "search", "tmr"].max()
+        if (own["role"] == "search").any()
+        else own["tmr"].iloc[0]
+        for _, own in rows.groupby("cell")
+    )
+    return round(first["min_tmr"] / best, 9) if best else 0.0

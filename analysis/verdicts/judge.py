@@ -1,0 +1,71 @@
+"""The verdict on one measure of one contrast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from analysis.measures.metrics import metric_of
+from analysis.verdicts.contrast import Contrast, column
+from analysis.verdicts.harm import harms
+from analysis.verdicts.paired_test import (
+    BETTER,
+    LEVELLED_DOWN,
+    UNDECIDED,
+    UNTESTED,
+    WORSE,
+    Difference,
+)
+from analysis.verdicts.signed_gini import RATES, SignedGini, signed_name
+
+# Two-sided. It is uncorrected, since it only withholds verdicts that the corrected test gave.
+_REVERSAL_ALPHA = 0.1
+_MAY_BE_REVERSED = (
+    "The groups' errors shifted, but it is not shown that their gaps changed in size: they may "
+    "only have changed direction."
+)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`difference`, its interval and `detectable` are those of the quantity that `tested` names."""
+
+    tested: str
+    value: float = np.nan
+    baseline_value: float = np.nan
+    difference: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    detectable: float = np.nan
+    verdict: str = UNTESTED
+    flags: list[str] = field(default_factory=list)
+
+
+def tested_difference(contrast: Contrast, measure: str) -> Difference:
+    if measure in RATES:
+        return SignedGini(contrast, measure).difference()
+    return contrast.difference(column(measure))
+
+
+def judge(contrast: Contrast, measure: str, alpha: float, floors: Sequence[str] = ()) -> Judgement:
+    """`alpha` is this verdict's share of the family's. `floors` are sentences on missed floors."""
+    metric, fmr = metric_of(measure), contrast.ours[0].first.fmr or 0
+    name = signed_name(measure, fmr) if measure in RATES else metric.short
+    if not contrast.seeds or np.isnan(means := contrast.means(measure)).any():
+        return Judgement(name)
+    found = tested_difference(contrast, measure)
+    sign, reach, flags = found.sign(alpha), found.reach(alpha), []
+    if sign and measure in RATES:
+        resized = SignedGini(contrast, measure).size_change().sign(_REVERSAL_ALPHA)
+        if not sign == resized == np.sign(means[0] - means[1]):
+            sign, flags = 0, [_MAY_BE_REVERSED]
+    verdict = UNTESTED if found.seeds < 2 or np.isnan(reach) else UNDECIDED
+    if sign:
+        verdict = BETTER if (sign > 0) == metric.higher_is_better else WORSE
+    if metric.needs_groups and (found.mean > 0) == metric.higher_is_better:
+        flags += (harmed := [*harms(contrast), *floors])
+        verdict = LEVELLED_DOWN if harmed and verdict == BETTER else verdict
+    # A signed Gini lies between -1 and 1.
+    widest = 2 if measure in RATES else metric.bounds[1] - metric.bounds[0]
+    low, high = np.clip([found.mean - reach, found.mean + reach], -widest, widest).tolist()
+    return Judgement(name, *means, found.mean, low, high, found.detectable(alpha), verdict, flags)

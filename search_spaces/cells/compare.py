@@ -1,0 +1,109 @@
+"""Reads a study's `compare` and `seeds`: what it claims, and on how many seeds."""
+
+from collections.abc import Iterator, Sequence
+
+from analysis.errors import InputError, suggest
+from analysis.measures.metrics import METRICS, group_column
+from analysis.results.claims import Claim, default_claims, default_dataset
+from analysis.results.columns import RAW, VALIDATION, row_label
+from search_spaces.cells.baselines import closest_match
+from search_spaces.cells.cell import Cell
+from search_spaces.data.objectives import lacking_for
+from search_spaces.file.schema import Comparison
+from trainers.data.study_data import StudyData
+
+
+def read_claims(
+    entries: Sequence[Comparison], cells: Sequence[Cell], data: StudyData, select: str
+) -> list[Claim]:
+    """Without entries, each cell against its baseline."""
+    if not entries:
+        baselines = {cell.name: cell.baseline for cell in cells}
+        return default_claims(baselines, select, _dataset(None, select, data))
+    claims = [claim for entry in entries for claim in _claims_of(entry, cells, data, select)]
+    for claim in claims:
+        if claims.count(claim) > 1:
+            raise InputError(f"'{claim.cell}' against '{claim.against}' is listed twice")
+    return claims
+
+
+def check_adaptive_seeds(claims: Sequence[Claim], data: StudyData) -> None:
+    """Validation decides when seeds stop, so it must be able to judge every claim."""
+    advice = "Give `seeds` as a list instead."
+    if not claims:
+        raise InputError(
+            f"seeds are added for a `baseline` or `compare`, and there is none. {advice}"
+        )
+    if VALIDATION not in data.evaluation:
+        raise InputError(f"validation decides when seeds stop, and there is none. {advice}")
+    for claim in claims:
+        if lacking := lacking_for(claim.metric, data.evaluation[VALIDATION]):
+            raise InputError(
+                f"validation decides when seeds stop, but {claim.metric} needs {lacking}, and "
+                f"validation has none. {advice}"
+            )
+
+
+def _claims_of(
+    entry: Comparison, cells: Sequence[Cell], data: StudyData, select: str
+) -> Iterator[Claim]:
+    metric = _metric(entry.metric or select, data)
+    dataset = _dataset(entry.dataset, metric, data)
+    if lacking := lacking_for(metric, data.evaluation[dataset]):
+        raise InputError(f"{metric} needs {lacking}, and {dataset} has none")
+    labels = [RAW, *data.postprocess.get(dataset, {})]
+    methods, postprocess = _named(entry.method, cells, labels)
+    for cell in methods:
+        if not (names := entry.against or list(filter(None, [cell.baseline]))):
+            raise InputError(f"'{cell.name}' has no baseline, so it needs `against`")
+        for name in names:
+            rivals, theirs = _named(name, cells, labels)
+            rival = closest_match(cell, rivals)
+            # Like with like, unless the post-processing itself is what is judged.
+            if theirs == RAW and rival is not cell:
+                theirs = postprocess
+            if (rival, theirs) == (cell, postprocess):
+                raise InputError(f"'{cell.name}' would be compared with itself")
+            yield Claim(
+                cell=cell.name,
+                against=rival.name,
+                metric=metric,
+                dataset=dataset,
+                postprocess=postprocess,
+                against_postprocess=theirs,
+            )
+
+
+def _named(name: str, cells: Sequence[Cell], postprocess: Sequence[str]) -> tuple[list[Cell], str]:
+    """The cells and the post-processing that a name such as `DeSCon + fsn` means."""
+    known: dict[str, tuple[list[Cell], str]] = {}
+    for label in postprocess:
+        for cell in cells:
+            for own in dict.fromkeys(filter(None, [cell.name, cell.variant])):
+                found, meant = known.setdefault(row_label(own, label), ([], label))
+                if meant == label:
+                    found.append(cell)
+    if name not in known:
+        raise InputError(f"there is no cell or variant '{name}'. {suggest(name, known)}")
+    return known[name]
+
+
+def _metric(name: str, data: StudyData) -> str:
+    groups = {g for scored in data.evaluation.values() for g in scored.images.labels.group_names}
+    known = [*METRICS, *(group_column(rate, g) for rate in ("fmr", "fnmr") for g in sorted(groups))]
+    found = [each for each in known if each.casefold() == name.casefold()]
+    if not found:
+        raise InputError(f"'{name}' is not a metric or a group's rate. {suggest(name, known)}")
+    return name if name in found else found[0]
+
+
+def _dataset(name: str | None, metric: str, data: StudyData) -> str:
+    if name is None:
+        able = {n: own for n, own in data.evaluation.items() if not lacking_for(metric, own)}
+        sets = able or data.evaluation
+        return default_dataset(
+            metric, {n: own.images.labels.group_names for n, own in sets.items()}
+        )
+    if name not in data.evaluation:
+        raise InputError(f"there is no data set '{name}'. {suggest(name, data.evaluation)}")
+    return name

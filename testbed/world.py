@@ -1,0 +1,112 @@
+"""One draw of identities, on which many simulated studies share their runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+
+import numpy as np
+import pandas as pd
+
+from analysis.measures.band import band_of
+from analysis.results.claims import Claim
+from analysis.results.columns import RAW, VALIDATION, results_table
+from analysis.uncertainty.assessment import Assessment
+from analysis.verdicts.comparisons import declared_comparisons, exploratory_comparisons
+from analysis.verdicts.contrast import contrast_of
+from analysis.verdicts.final_runs import FinalRuns
+from analysis.verdicts.floor_check import check_floors
+from analysis.verdicts.looks import open_claims
+from analysis.verdicts.signed_gini import SignedGini
+from testbed.scenarios import Scenario
+from testbed.simulated_study import SimulatedStudy
+from testbed.simulation import true_rates
+
+BASE = "base"
+
+
+class World:
+    """A cell is named after its scenario's method. `same`, `same 2`... are the baseline's."""
+
+    def __init__(self, scenario: Scenario, index: int) -> None:
+        self.scenario, self.random = scenario, np.random.default_rng(index)
+        names = enumerate([VALIDATION, "test"])
+        self.people = {name: replace(scenario.people, seed=2 * index + n) for n, name in names}
+        self.run = cache(self._train)
+
+    def _train(self, cell: str, seed: int) -> dict[str, Assessment]:
+        levels = self.scenario.methods.get(cell, self.scenario.baseline).trained(self.random)
+        sets = self.people.items()
+        return {name: own.resample(levels, self.random, self.scenario.fmr) for name, own in sets}
+
+    def true_change(self, cell: str, metric: str) -> float:
+        methods, weights = self.scenario.methods, self.scenario.people.weights
+        ours, theirs = (methods[name].truth(self.scenario.fmr, weights) for name in (cell, BASE))
+        return ours[metric] - theirs[metric]
+
+    def study(self, cells: Sequence[str], claims: Sequence[str] = (), seeds: int = 3) -> "Study":
+        """The baseline and these cells. By default each is a claim."""
+        return Study(self, dict.fromkeys([BASE, *cells], seeds), claims or cells, [seeds])
+
+    def adaptive_study(self, cells: Sequence[str], looks: Sequence[int]) -> "Study":
+        """With seeds added as the planner adds them."""
+        study = Study(self, dict.fromkeys([BASE, *cells], looks[0]), cells, looks)
+        claims = study.summary.declared
+        for look in looks[1:]:
+            claims = open_claims(claims, len(cells), study.finals, study.summary.baselines, looks)
+            more = {name: look for claim in claims for name in (claim.cell, claim.against)}
+            study = Study(self, study.seeds | more, cells, looks)
+        return study
+
+
+class Study:
+    def __init__(
+        self, world: World, seeds: dict[str, int], claims: Sequence[str], looks: Sequence[int]
+    ) -> None:
+        self._world, self.seeds, self.runs = world, seeds, Counter(seeds).total()
+        empty = SimulatedStudy(
+            dict.fromkeys(seeds, world.scenario.baseline), world.people, BASE, []
+        )
+        declared = [Claim(cell=cell, against=BASE, metric="fpd", dataset="test") for cell in claims]
+        self.summary = empty.summary().model_copy(update={"claims": declared, "looks": list(looks)})
+        runs = (
+            FinalRuns(
+                name, cell, RAW, cell, {s: world.run(cell, s)[name] for s in range(count)}, cell
+            )
+            for name in world.people
+            for cell, count in seeds.items()
+        )
+        self.finals = {each.key: each for each in runs}
+
+    @cached_property
+    def floors(self) -> dict[tuple[str, str], list[str]]:
+        rows = [
+            {"cell": runs.cell, "config": runs.config, "trial": f"{runs.cell} {seed}", "seed": seed}
+            | {"role": "final", "status": "finished", "dataset": runs.dataset, "postprocess": RAW}
+            | {"baseline": BASE, "tmr_floor": 0.9}
+            | {name: found.measures[name] for name in self.summary.objectives}
+            for runs in self.finals.values()
+            for seed, found in runs.by_seed.items()
+        ]
+        results = results_table(rows, [{}] * len(rows))
+        return check_floors(self.summary, results, self.finals)[1]
+
+    def declared(self) -> pd.DataFrame:
+        return pd.DataFrame(declared_comparisons(self.summary, self.finals, {}, self.floors))
+
+    def exploratory(self) -> pd.DataFrame:
+        return pd.DataFrame(exploratory_comparisons(self.summary, self.finals, {}, self.floors))
+
+    def true_difference(self, cell: str) -> float:
+        """Of the signed FPD that was tested: on endless identities and seeds, in the same order."""
+        scenario = self._world.scenario
+        runs, other = (self.finals["test", name, RAW] for name in (cell, BASE))
+        weights = SignedGini(contrast_of(runs, other, self.finals, {}), "fpd").weights
+
+        def shares(name: str) -> float:
+            levels = scenario.methods[name].trained(np.random.default_rng(0), 1000)
+            band = band_of(scenario.fmr)
+            rates = sum(true_rates(levels, fmr, scenario.people.weights)[0] for fmr in band)
+            return float(np.mean(rates @ weights / np.sum(rates, axis=1)))
+
+        return shares(cell) - shares(BASE)

@@ -1,0 +1,10 @@
+import pandas as pd
+
+
+def assert_same_means(found, stored):
+    """Two comparison tables have the same rows and values. How they are tested may have changed."""
+    found, stored = (table.set_index(["label", "metric"]).sort_index() for table in (found, stored))
+    pd.testing.assert_frame_equal(found[["value", "seeds"]], stored[["value", "seeds"]])
+    alike = found["baseline"] == stored["baseline"]
+    assert alike.any()
+    pd.testing.assert_series_equal(found["baseline_value"][alike], stored["baseline_value"][alike])
