@@ -27,6 +27,15 @@ def gini(rates: Array) -> Array:
     return _quotient(gaps @ (below * (count - below)), (count - 1) * rates.sum(axis=-1))
 
 
+def max_over_geomean(rates: Array) -> Array:
+    """The highest rate over the rates' geometric mean, as in NIST IR 8429. NaN if a rate is zero.
+
+    Any number put in for a zero would decide the result, so none is.
+    """
+    # As a mean of ratios, which is exactly 1 for equal rates.
+    return np.exp(np.log(_quotient(rates.max(axis=-1, keepdims=True), rates)).mean(axis=-1))
+
+
 def _over_geometric_mean(rates: Array) -> Array:
     return rates.max(axis=-1) / np.exp(np.log(rates + _WERM_OFFSET).mean(axis=-1))
 
@@ -37,6 +46,7 @@ SPREADS: dict[str, Callable[[Array], Array]] = {
     "max": lambda rates: rates.max(axis=-1),
     "range": lambda rates: np.ptp(rates, axis=-1),
     "ratio": lambda rates: _quotient(rates.max(axis=-1), rates.min(axis=-1)),
+    "max_geomean": max_over_geomean,
     "over_mean": _over_geometric_mean,
 }
 Spreads = Mapping[str, Array]
@@ -54,6 +64,8 @@ def differentials(fmr: Spreads, fnmr: Spreads) -> dict[str, Array]:
     return {
         "fpd": fmr["gini"],
         "fnd": fnmr["gini"],
+        "fmr_max_geomean": fmr["max_geomean"],
+        "fnmr_max_geomean": fnmr["max_geomean"],
         "garbe": (fmr["gini"] + fnmr["gini"]) / 2,
         "fdr": 1 - (fmr["range"] + fnmr["range"]) / 2,
         "inequity": np.sqrt(fmr["ratio"] * fnmr["ratio"]),

@@ -30,11 +30,24 @@ def format_rate(rate: float) -> str:
 # The TMR is also reported at these FMRs, where a data set has the pairs for them.
 OTHER_FMRS = {f"tmr@1e-{power}": float(f"1e-{power}") for power in range(1, 7)}
 
+# NIST's maximum over geometric mean, by the rate that it is taken of.
+MAX_GEOMEAN = {rate: f"{rate}_max_geomean" for rate in ("fmr", "fnmr")}
+
 # The metrics that have a direction, and so can be an objective or an axis.
 METRICS = {
     "tmr": Metric("TMR", "true match rate", True),
     "fpd": Metric("FPD", "false positive differential", False, needs_groups=True),
     "fnd": Metric("FND", "false negative differential", False, needs_groups=True),
+    **{
+        name: Metric(
+            f"{rate.upper()} max/geomean",
+            f"highest {rate.upper()} of a group over the geometric mean of all groups'",
+            False,
+            needs_groups=True,
+            bounds=(1, math.inf),
+        )
+        for rate, name in MAX_GEOMEAN.items()
+    },
     "garbe": Metric("GARBE", "Gini aggregation rate for biometric equitability", False, True),
     "fdr": Metric("FDR", "fairness discrepancy rate", True, needs_groups=True),
     "inequity": Metric("Inequity", "inequity rate", False, True, bounds=(1, math.inf)),

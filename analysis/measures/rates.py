@@ -13,6 +13,7 @@ from analysis.measures.metrics import (
     DEPLOYED,
     DEPLOYED_MEASURES,
     GROUP_MEASURES,
+    MAX_GEOMEAN,
     OTHER_FMRS,
     Measures,
     group_column,
@@ -76,6 +77,16 @@ def measure(scores: Scores, fmr: float | None, outcomes: Outcomes | None = None)
     for name, attempts in (outcomes or {}).items():
         measures |= _success_rates(name, attempts, scores.groups)
     return measures
+
+
+def with_derived(stored: Measures) -> Measures:
+    """Stored measures, with those that version 0.1.0 lacked and that follow from the others."""
+    derived = {}
+    for rate, name in MAX_GEOMEAN.items():
+        if name not in stored:
+            own = [v for c, v in stored.items() if c.startswith(f"{rate}/") and v is not None]
+            derived[name] = spreads(np.array(own, float))["max_geomean"]
+    return stored | _defined(derived)
 
 
 def _at_threshold(scores: Scores, threshold: float, false_matches: NDArray[np.int64]) -> Measures:

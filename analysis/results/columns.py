@@ -15,6 +15,7 @@ from analysis.measures.metrics import (
     UNCERTAINTY_MEASURES,
     Measures,
 )
+from analysis.measures.rates import with_derived
 
 VALIDATION = "validation"
 # The `postprocess` of raw scores.
@@ -91,7 +92,7 @@ def trial_rows(
         for label, measures in own.items():
             labelled = trial["needs_group_labels"] or label in needs_group_labels
             how = {"postprocess": label, "needs_group_labels": labelled}
-            yield {**row, **how, "error": None, **measures}
+            yield {**row, **how, "error": None, **with_derived(measures)}
 
 
 def results_table(

@@ -12,12 +12,19 @@ import numpy as np
 from analysis.measures.band import band_measures, own_tmr
 from analysis.measures.fairness import Array, accuracy_differentials, differentials, spreads
 from analysis.measures.histograms import Histograms
-from analysis.measures.metrics import BAND, OWN_TMR, UNCERTAINTY_MEASURES, Measures, group_column
-from analysis.measures.rates import Outcomes, measure
+from analysis.measures.metrics import (
+    BAND,
+    MAX_GEOMEAN,
+    OWN_TMR,
+    UNCERTAINTY_MEASURES,
+    Measures,
+    group_column,
+)
+from analysis.measures.rates import Outcomes, measure, with_derived
 from analysis.measures.scores import Scores
 from analysis.uncertainty.cautions import NO_IDENTITIES, cautions
-from analysis.uncertainty.intervals import Interval, fair_levels, intervals
-from analysis.uncertainty.resampling import DRAWS, resample
+from analysis.uncertainty.intervals import Interval, fair_levels, intervals, max_geomean_interval
+from analysis.uncertainty.resampling import DRAWS, Resampled, resample
 
 # What reading missing or damaged evidence raises.
 UNREADABLE = (FileNotFoundError, BadZipFile, ZlibError, EOFError, KeyError, ValueError)
@@ -124,7 +131,22 @@ class Assessment:
         stored = cls(**notes)
         if stored.fmr and f"{BAND}tmr" not in stored.deviations:
             stored.deviations.update(_deviations_from_operating_point(stored, stored.fmr))
+        if MAX_GEOMEAN["fmr"] not in stored.measures:
+            _add_max_geomeans(stored)
         return stored
+
+
+def _add_max_geomeans(stored: Assessment) -> None:
+    """For evidence from version 0.1.0. They follow from the groups' rates and their deviations."""
+    measures, drawn = stored.measures, Resampled(stored.deviations, {}, stored.skipped_draws)
+    measures.update(with_derived(measures))
+    levels = fair_levels(measures, stored.groups, drawn, clustered=stored.identified)
+    for rate, name in MAX_GEOMEAN.items():
+        if name in levels:
+            stored.fair_levels[name] = levels[name]
+        ends = max_geomean_interval(rate, measures, stored.groups, drawn)
+        if measures[name] is not None and not np.isnan(ends).any():
+            stored.intervals[name] = ends
 
 
 def _deviations_from_operating_point(stored: Assessment, fmr: float) -> dict[str, Array]:

@@ -12,9 +12,17 @@ from analysis.measures.fairness import (
     Spreads,
     accuracy_differentials,
     differentials,
+    max_over_geomean,
     spreads,
 )
-from analysis.measures.metrics import DEPLOYED, METRICS, Measures, bounds_of, group_column
+from analysis.measures.metrics import (
+    DEPLOYED,
+    MAX_GEOMEAN,
+    METRICS,
+    Measures,
+    bounds_of,
+    group_column,
+)
 from analysis.measures.scores import Scores
 from analysis.uncertainty.resampling import DRAWS, Resampled
 
@@ -80,6 +88,14 @@ def fair_levels(
             rare = 0.05 if METRICS[name].higher_is_better else 0.95
             levels[name] = float(defined.mean()), float(np.quantile(defined, rare))
     return levels
+
+
+def max_geomean_interval(
+    rate: str, measures: Measures, groups: Sequence[str], resampled: Resampled
+) -> Interval:
+    """That one interval alone, for evidence that was stored without it."""
+    low, high = _GroupRates.of(rate, measures, groups, resampled).interval_of(max_over_geomean)
+    return float(low), float(np.maximum(high, measures[MAX_GEOMEAN[rate]] or 1))
 
 
 def _pairs_behind(column: str, measures: Measures) -> float:

@@ -131,6 +131,12 @@ def test_joint_differentials_have_their_published_values():
     assert found["werm"] == pytest.approx(math.sqrt(math.prod(worst_over_mean)))
 
 
+def test_the_maximum_over_the_geometric_mean_is_taken_of_each_rate_apart():
+    found = differentials(spreads(np.array([1e-5, 1e-4, 1e-3])), spreads(np.array([0.3] * 3)))
+    assert found["fmr_max_geomean"] == pytest.approx(10) and found["fnmr_max_geomean"] == 1
+    assert np.isnan(spreads(np.array([0, 0.1, 0.2]))["max_geomean"])
+
+
 def test_the_older_measures_use_the_population_deviation():
     found = accuracy_differentials(np.array([99.01, 97.62, 97.20, 97.96]) / 100)
     assert found["accuracy_std"] == pytest.approx(0.0067, abs=5e-5)

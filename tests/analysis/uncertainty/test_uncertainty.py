@@ -184,6 +184,22 @@ def test_an_assessment_survives_being_stored():
     assert (read.histograms.impostor == found.histograms.impostor).all()
 
 
+def test_evidence_without_the_maximum_over_geometric_mean_gets_it_on_reading():
+    random = np.random.default_rng(0)
+    found = People(0, identities=60).assess(UNFAIR.trained(random), random, 0.02)
+    parts = {
+        part: {name: value for name, value in getattr(found, part).items() if "geomean" not in name}
+        for part in ("measures", "intervals", "fair_levels")
+    }
+    read = Assessment.from_bytes(replace(found, **parts).to_bytes())
+    for name in ("fmr_max_geomean", "fnmr_max_geomean"):
+        low, high = found.intervals[name]
+        assert 1 <= low < read.measures[name] == found.measures[name] < high
+        assert read.intervals[name] == pytest.approx((low, high), rel=0.01)
+        assert read.fair_levels[name] == pytest.approx(found.fair_levels[name], rel=0.1)
+        assert np.nanmedian(read.replicates(name)) == pytest.approx(found.measures[name], rel=0.2)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", ["collapsed", "perfect", "random"])
 @pytest.mark.parametrize("groups", [[0, 0], [0, 0, 1], [0, 0, 1, 1], [0] * 9 + [1] * 3 + [2] * 2])
