@@ -15,13 +15,14 @@ import numpy as np
 import pandas as pd
 
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, WORSE
+from search_spaces.file.schema import AdaptiveSeeds
 from testbed.scenarios import SCENARIOS, Scenario
 from testbed.world import World
 
 COVERED = ("tmr", "fmr/A", "fnmr/A", "fpd", "fnd", "garbe", "fdr", "worst_fmr", "worst_fnmr")
 FOUR_CELLS = ("same", "gain", "unsteady")
 IDENTICAL = ("same", "same 2", "same 3")
-LOOKS = (3, 5, 10)
+LOOKS = AdaptiveSeeds(start=3, max=10).looks
 Outcomes = Iterator[tuple[str, float]]
 
 
@@ -68,7 +69,7 @@ def seeds(world: World) -> Outcomes:
             gain["low"] <= study.true_difference("gain") <= gain["high"],
         )
     cells = ("gain", "same", "same 2")
-    for count in (3, 4, 5, 6, 8, 10):
+    for count in (3, 4, 5, 6, 7, 8, 10):
         found = world.study(cells, seeds=count).declared().at[0, "verdict"]
         yield f"gain found with {len(cells) * count + count} runs", found == BETTER
     adaptive = world.adaptive_study(cells, LOOKS)

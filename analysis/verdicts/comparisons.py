@@ -134,7 +134,7 @@ def _row(
 ) -> dict[str, Any]:
     runs, other, metric = wanted
     contrast = contrast_of(runs, other, finals, study.baselines)
-    alpha = FAMILY_ALPHA / family_size * alpha_share(study.looks, len(contrast.seeds))
+    alpha = FAMILY_ALPHA / family_size * alpha_share(study.looks)
     missed = floors.get((runs.dataset, runs.label), [])
     judged = judge(contrast, metric, alpha, missed)
     return asdict(judged) | {

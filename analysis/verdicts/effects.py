@@ -95,7 +95,7 @@ def _mean_effect(
 ) -> _Row:
     level, reference = zip(*pairs, strict=True)
     contrast = with_validation(Contrast(level, reference), finals)
-    alpha = FAMILY_ALPHA / count * alpha_share(study.looks, len(contrast.seeds))
+    alpha = FAMILY_ALPHA / count * alpha_share(study.looks)
     is_poor = any(floors.get((runs.dataset, runs.label)) for runs in contrast.ours)
     judged = judge(contrast, metric, alpha, [_BELOW_FLOOR] if is_poor else [])
     flags = [flag for pair in pairs for flag in inequalities(study, *pair)]

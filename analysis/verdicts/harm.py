@@ -18,6 +18,8 @@ from analysis.verdicts.paired_test import Difference, paired_difference
 
 # The share of its TMR that a group may lose without counting as harmed.
 TOLERANCE = 0.01
+# The share that counts as a large loss.
+_LARGE_LOSS = 0.1
 # Two-sided, and so a one-sided test at 5%. It is uncorrected, since it only withholds praise.
 _HARM_ALPHA = 0.1
 # Over all groups. Being below a floor takes a configuration off the front.
@@ -25,12 +27,17 @@ _FLOOR_ALPHA = 0.05
 
 
 def harms(contrast: Contrast) -> Iterator[str]:
-    """A sentence for each group whose TMR at its own threshold fell."""
+    """A sentence for each group whose TMR at its own threshold fell.
+
+    A small group can lose much before a test shows it, so a large loss also counts untested if
+    validation's other identities have it too.
+    """
     for group in contrast.groups:
         name = group_column(OWN_TMR, group)
         ours, theirs = contrast.means(name)
         found = contrast.difference(column(name))
-        if found.mean + found.reach(_HARM_ALPHA) < -TOLERANCE * theirs:
+        is_shown = found.mean + found.reach(_HARM_ALPHA) < -TOLERANCE * theirs
+        if is_shown or all(_lost_much(each, name) for each in (contrast, contrast.validation)):
             yield (
                 f"{group} is recognised worse: its TMR at its own threshold fell from "
                 f"{theirs:.3g} to {ours:.3g}."
@@ -67,6 +74,13 @@ def groups_below_floor(
         if baseline and (groups := below_floor(Contrast([runs], [baseline]), share)):
             found[runs.dataset, runs.cell, runs.config, runs.postprocess] = groups
     return found
+
+
+def _lost_much(contrast: Contrast | None, name: str) -> bool:
+    if contrast is None or not contrast.seeds:
+        return False
+    ours, theirs = contrast.means(name)
+    return ours < (1 - _LARGE_LOSS) * theirs
 
 
 def _shared_tmr(group: str) -> Quantity:

@@ -1,8 +1,10 @@
-"""Adaptive seeds: when a comparison needs no more of them, and what each look may spend.
+"""Adaptive seeds: when a comparison needs no more of them, and the level of its verdict.
 
-With `seeds: {start, max}`, validation is looked at after a few fixed numbers of seeds. The test
-verdict is made once, at the level allotted to the look where the seeds stopped. Validation and test
-share each seed's luck, so the levels of all the looks add up to the comparison's own.
+With `seeds: {start, max}`, validation is looked at after a few fixed numbers of seeds, and the test
+verdict is made once, when they stop. Validation and test share each seed's luck, so stopping on a
+clear result could carry a false one over. Those stops therefore spend a fifth of the comparison's
+level between them, and the verdict has the rest. Stopping on a hopeless result spends nothing,
+since it only makes a verdict less likely.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,16 +17,15 @@ from analysis.verdicts.final_runs import Finals
 from analysis.verdicts.judge import tested_difference
 from analysis.verdicts.paired_test import FAMILY_ALPHA, Difference
 
-# The shares of the level, by the number of looks.
-_SHARES = {1: (1.0,), 2: (0.3, 0.7), 3: (0.2, 0.25, 0.55)}
+# The share of a comparison's level that stopping early on a clear result may spend.
+_EARLY_SHARE = 0.2
 # A comparison is given up if this many standard errors more would still bring no verdict.
-_BENEFIT_OF_THE_DOUBT = 0.5
+_BENEFIT_OF_THE_DOUBT = 0.8
 
 
-def alpha_share(looks: Sequence[int], seeds: int) -> float:
-    """The share of its level that a verdict on this many seeds gets. Fixed seeds have one look."""
-    earlier = sum(look < seeds for look in looks[:-1])
-    return _SHARES[max(1, len(looks))][earlier]
+def alpha_share(looks: Sequence[int], seeds: int = 0) -> float:
+    """The share of its level that a verdict gets. Fixed seeds have one look, and get it all."""
+    return 1 - _EARLY_SHARE if len(looks) > 1 else 1
 
 
 def open_claims(
@@ -52,8 +53,10 @@ def _is_open(on_validation: Difference, alpha: float, looks: Sequence[int]) -> b
     Only the noise of the seeds counts, as more seeds remove no other.
     """
     now = replace(on_validation, identity_variance=0, bootstrap_variance=0)
-    if now.seeds < 2 or now.sign(alpha * alpha_share(looks, now.seeds)):
+    # The early share is dealt out as 1 : 2 : 3, since later looks can use it better.
+    number = 1 + sum(look < now.seeds for look in looks[:-2])
+    if now.seeds < 2 or now.sign(alpha * _EARLY_SHARE * number / sum(range(len(looks)))):
         return False
     last = replace(now, seeds=looks[-1], freedom=now.freedom + looks[-1] - now.seeds)
     hoped = abs(now.mean) + _BENEFIT_OF_THE_DOUBT * (now.seed_variance / now.seeds) ** 0.5
-    return bool(hoped > last.reach(alpha * alpha_share(looks, last.seeds)))
+    return bool(hoped > last.reach(alpha * alpha_share(looks)))

@@ -6,6 +6,7 @@ A field's docstring is its row in the manual. After changing one, run `make docs
 # pydantic copies defaults, but ruff cannot see that `FileModel` is a model.
 # ruff: noqa: RUF012
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -86,9 +87,9 @@ class Search(VariantSearch):
 
     seed: NonNegativeInt = 1000
     """The training seed of every search trial, and the sampler's seed. It may not be in `seeds`."""
-    sampler: Literal["tpe", "random"] = "tpe"
-    """`tpe` is Optuna's multi-objective tree-structured Parzen estimator. `random` draws each trial
-    independently.
+    sampler: Literal["tpe", "gp", "random"] = "tpe"
+    """`tpe` is Optuna's multi-objective tree-structured Parzen estimator. `gp` is its Gaussian
+    process, which takes longer over each proposal. `random` draws each trial independently.
     """
     confirm: PositiveInt = 1
     """How many configurations from each cell's search front are trained again on the final seeds.
@@ -114,8 +115,9 @@ class AdaptiveSeeds(FileModel):
 
     @property
     def looks(self) -> list[int]:
-        """The numbers of seeds after which validation is looked at. Each look costs power."""
-        return sorted({self.start, int((self.start * self.max) ** 0.5 + 0.5), self.max})
+        """The numbers of seeds after which validation is looked at: four, in equal ratios."""
+        between = (self.start * (self.max / self.start) ** (step / 3) for step in (1, 2))
+        return sorted({self.start, *(math.ceil(count - 1e-9) for count in between), self.max})
 
 
 class Comparison(FileModel):

@@ -4,21 +4,34 @@ import numpy as np
 import pytest
 
 from analysis.verdicts.looks import _is_open, alpha_share
-from analysis.verdicts.paired_test import paired_difference
+from analysis.verdicts.paired_test import Difference
 
 
-@pytest.mark.parametrize("looks", [[4], [3, 6], [3, 5, 10]])
-def test_the_looks_share_one_level(looks):
-    assert sum(alpha_share(looks, seeds) for seeds in looks) == pytest.approx(1)
+def after_the_looks(validation, test, looks):
+    """Whether the test set gives a verdict, and on how many seeds."""
+    closed = (n for n in looks if not _is_open(difference(validation[:n]), 0.05, looks))
+    seeds = next(closed, looks[-1])
+    return difference(test[:seeds]).sign(0.05 * alpha_share(looks)) != 0, seeds
 
 
-def test_identical_methods_keep_their_error_rate_when_validation_and_test_share_all_luck():
-    random, looks, wrong = np.random.default_rng(0), [3, 5, 10], []
-    for _ in range(2000):
-        samples = np.tile(random.normal(size=(10, 1)), 101)
-        for seeds in looks:
-            found = paired_difference(samples[:seeds])
-            if not _is_open(found, 0.05, looks):
-                break
-        wrong.append(found.sign(0.05 * alpha_share(looks, seeds)) != 0)
+def difference(by_seed):
+    return Difference(by_seed.mean(), len(by_seed), by_seed.var(ddof=1), len(by_seed) - 1, 0, 0)
+
+
+@pytest.mark.parametrize("shared", [0, 0.5, 0.9, 1])
+def test_identical_methods_keep_their_error_rate_however_much_luck_the_sets_share(shared):
+    luck, *own = np.random.default_rng(0).normal(size=(3, 6000, 10))
+    validation, test = (shared**0.5 * luck + (1 - shared) ** 0.5 * each for each in own)
+    wrong = [
+        after_the_looks(*both, [3, 5, 7, 10])[0] for both in zip(validation, test, strict=True)
+    ]
     assert 0.02 < np.mean(wrong) <= 0.05
+
+
+def test_a_clear_gain_and_a_hopeless_one_stop_sooner_than_a_doubtful_one():
+    noise = np.random.default_rng(0).normal(size=(300, 10))
+    hopeless, doubtful, clear = (
+        np.mean([after_the_looks(own + gain, own + gain, [3, 5, 7, 10])[1] for own in noise])
+        for gain in (0, 1, 6)
+    )
+    assert max(hopeless, clear) < 6 < doubtful

@@ -114,6 +114,6 @@ def test_seeds_go_where_validation_is_still_open_and_test_sets_steer_none(tmp_pa
         for output, scores in (("a", by_epochs), ("b", other_test_scores))
     )
     seeds = {name: len(entry.finals) for name, entry in plan.cells.items()}
-    assert seeds["Clear"] == 3 and seeds["Base"] == seeds["Doubtful"] in (5, 8)
+    assert seeds["Clear"] < seeds["Doubtful"] == seeds["Base"]
     assert [job.recipe.id for job in jobs] == [job.recipe.id for job in others]
     assert new_planner(adaptive(tmp_path, "a")).plan().runs_left() == 0
