@@ -66,8 +66,13 @@ METRICS = {
     ),
     "ser": Metric("SER", "skewed error ratio", False, True, older=True, bounds=(1, math.inf)),
 }
+# The number of people, and the largest share of the mated pairs that one of them holds.
+IDENTITIES, TOP_SHARE = "identities", "top_person_share"
 # Those that no operating point affects.
-WITHOUT_FMR = ("eer", "rank1", "accuracy", "accuracy_std", "ser", "impostors", "genuines")
+WITHOUT_FMR = (
+    *("eer", "rank1", "accuracy", "accuracy_std", "ser"),
+    *("impostors", "genuines", IDENTITIES, TOP_SHARE),
+)
 COUNTS = ("false_matches", "impostors", "false_non_matches", "genuines")
 # Begins the columns of a test set's rates at the threshold that validation fixed.
 DEPLOYED = "deployed_"
@@ -81,10 +86,16 @@ BAND_MEASURES = tuple(
     for name, metric in METRICS.items()
     if name == "tmr" or (metric.needs_groups and not metric.older)
 )
+# Begins the columns of rates in which people count equally, which `people.py` explains.
+PEOPLE = "people_"
+PEOPLE_MEASURES = tuple(PEOPLE + name for name in ("tmr", "fmr", "fnmr", "fpd", "fnd"))
 # A group's TMR at its own threshold for the target FMR.
 OWN_TMR = "own_tmr"
 # Reported for the whole data set, and for each group as `<name>/<group>`.
-GROUP_MEASURES = ("fmr", "fnmr", *COUNTS, "accuracy", f"{DEPLOYED}fmr", f"{DEPLOYED}fnmr")
+GROUP_MEASURES = (
+    *("fmr", "fnmr", *COUNTS, "accuracy", f"{DEPLOYED}fmr", f"{DEPLOYED}fnmr"),
+    *(f"{PEOPLE}fmr", f"{PEOPLE}fnmr", IDENTITIES, TOP_SHARE),
+)
 # Reported for each group only.
 GROUP_ONLY_MEASURES = (OWN_TMR, f"{BAND}fmr", f"{BAND}fnmr")
 # The intervals and fair levels that the results table has. The report has them all.
@@ -92,6 +103,7 @@ UNCERTAINTY_MEASURES = (
     *(f"{name}_{end}" for name in ("tmr", "fpd", "fnd") for end in ("low", "high")),
     "fpd_fair",
     "fnd_fair",
+    *(f"{PEOPLE}{name}_{end}" for name in ("tmr", "fpd", "fnd") for end in ("low", "high")),
 )
 
 Measures = dict[str, float | None]

@@ -18,6 +18,7 @@ from analysis.measures.metrics import (
     Measures,
     group_column,
 )
+from analysis.measures.people import people_measures
 from analysis.measures.scores import Pairs, Scores
 
 # By `accuracy` or `rank1`: attempts, with a score of 1 for a success and 0 for a failure.
@@ -59,6 +60,7 @@ def measure(scores: Scores, fmr: float | None, outcomes: Outcomes | None = None)
     """
     if fmr is None:
         assert scores.fixed is not None
+        threshold = scores.fixed[0]
         measures = _at_threshold(scores, *scores.fixed)
     else:
         threshold = threshold_at(scores, fmr)
@@ -70,6 +72,7 @@ def measure(scores: Scores, fmr: float | None, outcomes: Outcomes | None = None)
                 for column, value in _at_threshold(scores, *scores.fixed).items()
                 if DEPLOYED + column.partition("/")[0] in (*DEPLOYED_MEASURES, *GROUP_MEASURES)
             }
+    measures |= people_measures(scores, threshold)
     measures["eer"] = None
     if measures["impostors"] and measures["genuines"]:
         measures["eer"] = equal_error_rate(scores.histograms)

@@ -70,6 +70,26 @@ class Block:
 
 
 @dataclass(frozen=True)
+class PairCounts:
+    """How many pairs of each kind every person is in, as [group, person]."""
+
+    mated: NDArray[np.int64]
+    impostor: NDArray[np.int64]
+
+    def add(self, block: Block, mated: Pairs, impostor: Mask) -> None:
+        np.add.at(self.mated[block.group], mated["left"], 1)
+        shape = block.scores.shape
+        for people in (block.left, block.right):
+            # A matrix has one person for each row or column, so its entries are summed first.
+            across = tuple(axis for axis, size in enumerate(people.shape) if size != shape[axis])
+            if impostor is None:
+                pairs = np.full(people.size, block.scores.size // max(1, people.size))
+            else:
+                pairs = impostor.sum(axis=across, dtype=np.int32).ravel().astype(np.int64)
+            np.add.at(self.impostor[block.group], people.ravel(), pairs)
+
+
+@dataclass(frozen=True)
 class Scores:
     """One model's scores on one data set, in memory that does not grow with the impostor pairs."""
 
@@ -84,6 +104,8 @@ class Scores:
     histograms: Histograms
     # A threshold that was set beforehand, and each group's false matches at it.
     fixed: tuple[float, NDArray[np.int64]] | None = None
+    # None where the data names nobody.
+    by_person: PairCounts | None = None
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -108,8 +130,13 @@ def reduce_blocks(
     tail_capacity: int,
     score_range: ScoreRange = COSINES,
     fixed_threshold: float | None = None,
+    people: int | None = None,
 ) -> Scores:
-    """Reduce blocks, keeping at most `tail_capacity` impostor pairs and never part of a tie."""
+    """Reduce blocks, keeping at most `tail_capacity` impostor pairs and never part of a tie.
+
+    With the number of `people`, each one's pairs are counted too.
+    """
+    by_person = PairCounts(*np.zeros((2, len(groups), people), np.int64)) if people else None
     all_mated, tail = _Pile(), _Tail(tail_capacity)
     counts = np.zeros((2, len(groups), BINS), np.int64)
     above_fixed = np.zeros(len(groups), np.int64)
@@ -122,6 +149,8 @@ def reduce_blocks(
             each = pool.map if len(impostors) > _CACHED else map
             binned = each(count_bins, _parts(impostors), repeat(score_range))
             all_mated.add(mated)
+            if by_person:
+                by_person.add(block, mated, impostor)
             samples[block.group].add(block, impostor, len(impostors))
             tail.add_block(block, impostor, impostors)
             if fixed_threshold is not None:
@@ -141,6 +170,7 @@ def reduce_blocks(
         sample[sample["score"] <= tail.floor],
         Histograms(tuple(groups), score_range, *counts),
         None if fixed_threshold is None else (fixed_threshold, above_fixed),
+        by_person,
     )
 
 

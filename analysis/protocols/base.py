@@ -110,7 +110,10 @@ class Protocol(ABC):
         rescorer = fit(unit, labels) if fit else None
         blocks = (rescored(block, rescorer) for block in self.blocks(unit, labels, scorer))
         score_range = rescorer.score_range if rescorer else COSINES
-        scores = reduce_blocks(blocks, labels.group_names, capacity, score_range, fixed_threshold)
+        people = len(labels.identity_names) if labels.identified else None
+        scores = reduce_blocks(
+            blocks, labels.group_names, capacity, score_range, fixed_threshold, people
+        )
         return ScoredSet(
             scores, self.outcomes(unit, labels, scorer, rescorer), fmr, labels.identified
         )

@@ -11,7 +11,9 @@ from analysis.measures.metrics import (
     DEPLOYED_MEASURES,
     GROUP_MEASURES,
     GROUP_ONLY_MEASURES,
+    IDENTITIES,
     METRICS,
+    PEOPLE_MEASURES,
     UNCERTAINTY_MEASURES,
     Measures,
 )
@@ -61,6 +63,7 @@ MEASURE_COLUMNS = tuple(
             *DEPLOYED_MEASURES,
             *GROUP_MEASURES,
             *BAND_MEASURES,
+            *PEOPLE_MEASURES,
         ]
     )
 )
@@ -104,7 +107,7 @@ def results_table(
     order = dict.fromkeys([*LEADING_COLUMNS, *MEASURE_COLUMNS, *CONTEXT_COLUMNS, *of_groups])
     table = table.reindex(columns=list(order))
     for column in table:
-        if column.partition("/")[0] in (*COUNTS, "seed"):
+        if column.partition("/")[0] in (*COUNTS, IDENTITIES, "seed"):
             table[column] = table[column].astype("Int64")
         elif is_measure(column) or column in ("min_tmr", "tmr_floor"):
             table[column] = table[column].astype(float)

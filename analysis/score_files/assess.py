@@ -44,9 +44,10 @@ def assess_pairs(
     if identities is None:
         # Invent people for each pair, shuffled so that their numbers follow nothing in the file.
         left = np.random.default_rng(0).permutation(len(scores)).astype(np.int32) * 2
-        right = left + ~mated
+        right, people = left + ~mated, None
     else:
         left, right = identities
+        people = int(max(left.max(), right.max())) + 1
 
     def blocks() -> Iterator[Block]:
         for index in range(len(group_names)):
@@ -71,7 +72,7 @@ def assess_pairs(
     else:
         fixed = float(np.searchsorted(values, threshold))
         budget = int((ranks[~mated] >= fixed).sum())
-    reduced = reduce_blocks(blocks(), group_names, tail_capacity(budget), rank_range, fixed)
+    reduced = reduce_blocks(blocks(), group_names, tail_capacity(budget), rank_range, fixed, people)
     found = assess(reduced, fmr, outcomes, identified=identities is not None)
     if threshold is None:
         rank = found.measures["threshold"] or 0

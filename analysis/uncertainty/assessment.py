@@ -16,6 +16,7 @@ from analysis.measures.metrics import (
     BAND,
     MAX_GEOMEAN,
     OWN_TMR,
+    PEOPLE,
     UNCERTAINTY_MEASURES,
     Measures,
     group_column,
@@ -91,10 +92,10 @@ class Assessment:
             return (value + both).clip(0, 1)
         if "/" in column or value is None:
             return np.full(2 * DRAWS, np.nan)
-        band = BAND if column.startswith(BAND) else ""
-        fmr, fnmr, accuracy = map(self._of_groups, (f"{band}fmr", f"{band}fnmr", "accuracy"))
+        form = next(prefix for prefix in (BAND, PEOPLE, "") if column.startswith(prefix))
+        fmr, fnmr, accuracy = map(self._of_groups, (f"{form}fmr", f"{form}fnmr", "accuracy"))
         derived = differentials(spreads(fmr), spreads(fnmr)) | accuracy_differentials(accuracy)
-        return derived.get(column.removeprefix(BAND), np.full(2 * DRAWS, np.nan))
+        return derived.get(column.removeprefix(form), np.full(2 * DRAWS, np.nan))
 
     def _of_groups(self, kind: str) -> Array:
         """Replicates of a rate as [replicate, group], for the groups that have it."""

@@ -19,6 +19,7 @@ from analysis.measures.metrics import (
     DEPLOYED,
     MAX_GEOMEAN,
     METRICS,
+    PEOPLE,
     Measures,
     bounds_of,
     group_column,
@@ -43,7 +44,7 @@ def intervals(measures: Measures, scores: Scores, resampled: Resampled) -> dict[
         for column in resampled.deviations
         if column in measures
     }
-    for prefix in ("", DEPLOYED):
+    for prefix in ("", DEPLOYED, PEOPLE):
         sides = [
             _GroupRates.of(prefix + kind, measures, groups, resampled) for kind in ("fmr", "fnmr")
         ]
@@ -76,16 +77,18 @@ def fair_levels(
     this model's do, which on all pairs can triple the level that the counts alone suggest.
     """
     random = np.random.default_rng(0)
-    fmr, fnmr, errors = (
+    fmr, fnmr, errors, people_fmr, people_fnmr = (
         _GroupRates.of(kind, measures, groups, resampled).fair_rates(random, clustered)
-        for kind in ("fmr", "fnmr", "accuracy")
+        for kind in ("fmr", "fnmr", "accuracy", f"{PEOPLE}fmr", f"{PEOPLE}fnmr")
     )
     levels = {}
     simulated = differentials(spreads(fmr), spreads(fnmr)) | accuracy_differentials(1 - errors)
+    simulated[f"{PEOPLE}fpd"] = spreads(people_fmr)["gini"]
+    simulated[f"{PEOPLE}fnd"] = spreads(people_fnmr)["gini"]
     for name, values in simulated.items():
         defined = values[np.isfinite(values)]
         if measures.get(name) is not None and 2 * len(defined) > len(values):
-            rare = 0.05 if METRICS[name].higher_is_better else 0.95
+            rare = 0.05 if METRICS[name.removeprefix(PEOPLE)].higher_is_better else 0.95
             levels[name] = float(defined.mean()), float(np.quantile(defined, rare))
     return levels
 
@@ -98,8 +101,13 @@ def max_geomean_interval(
     return float(low), float(np.maximum(high, measures[MAX_GEOMEAN[rate]] or 1))
 
 
+def _plain(column: str) -> str:
+    """The rate that a deployed or people-weighted one is a form of."""
+    return column.removeprefix(DEPLOYED).removeprefix(PEOPLE)
+
+
 def _pairs_behind(column: str, measures: Measures) -> float:
-    kind, slash, group = column.removeprefix(DEPLOYED).partition("/")
+    kind, slash, group = _plain(column).partition("/")
     counted = {"fmr": ["impostors"], "accuracy": ["impostors", "genuines"]}.get(kind, ["genuines"])
     return sum(measures[name + slash + group] or 0 for name in counted)
 
@@ -112,7 +120,7 @@ def _independent_pairs(column: str, measures: Measures, scores: Scores, drawn: R
         return min(pairs, rate * (1 - rate) / variance) if variance else pairs
     # Errors that never happened could have come in clusters: as other groups' false matches do,
     # or as all of one person's mated pairs.
-    kind, _, group = column.removeprefix(DEPLOYED).partition("/")
+    kind, _, group = _plain(column).partition("/")
     if kind == "fmr":
         return pairs / max(
             [1, *(e for c, e in drawn.design_effects.items() if c.startswith("fmr"))]

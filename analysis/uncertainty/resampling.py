@@ -6,6 +6,7 @@ a deviation of the whole set's rate, without the bias that both halves share. Th
 on the identities' numbers, so two models' deviations are paired.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -15,7 +16,16 @@ from scipy import sparse
 
 from analysis.measures.band import band_of
 from analysis.measures.fairness import Array
-from analysis.measures.metrics import BAND, DEPLOYED, OTHER_FMRS, OWN_TMR, Measures, group_column
+from analysis.measures.metrics import (
+    BAND,
+    DEPLOYED,
+    OTHER_FMRS,
+    OWN_TMR,
+    PEOPLE,
+    Measures,
+    group_column,
+)
+from analysis.measures.people import person_weights
 from analysis.measures.rates import Outcomes
 from analysis.measures.scores import Pairs, Scores
 
@@ -46,8 +56,8 @@ def resample(
     assert threshold is not None
     with np.errstate(divide="ignore", invalid="ignore"):
         curves = _Curves(scores, threshold)
-        held = curves.rates_at(threshold)
-        halves = held if fmr is None else curves.rates_for(fmr)
+        held = curves.rates_at(threshold, weighted=True)
+        halves = held if fmr is None else curves.rates_for(fmr, weighted=True)
         if fmr is not None and scores.fixed is not None:
             halves = halves | {DEPLOYED + k: v for k, v in curves.rates_at(scores.fixed[0]).items()}
         if fmr is not None:
@@ -72,8 +82,8 @@ def resample(
         fixed = held.get(column, halves[column])[:, draws]
         share = _true_share(fixed) if "fmr" in column.partition("/")[0] else 1
         deviations[column] = np.sqrt(share) * _deviations(halves[column][:, draws])
-        if column.startswith(("fmr/", "fnmr/")):
-            kind, _, group = column.partition("/")
+        kind, _, group = column.removeprefix(PEOPLE).partition("/")
+        if group and kind in ("fmr", "fnmr"):
             rate = measures[column] or 0
             pairs = measures[group_column("impostors" if kind == "fmr" else "genuines", group)]
             independent = rate * (1 - rate) / (pairs or 1)
@@ -96,10 +106,27 @@ def _true_share(halves: Array) -> float:
     return max(0.5, 1 - float(halves.mean(axis=0).var()) / between) if between else 1
 
 
-class _Curves:
-    """Each half's error counts at a grid of thresholds, as [half, draw, threshold, group].
+@dataclass(frozen=True)
+class _Errors:
+    """Each half's errors as [half, draw, threshold, group], and its pairs without `threshold`."""
 
-    The thresholds fall, and the last accepts every pair.
+    false_matches: Array
+    impostors: Array
+    misses: Array
+    mated_pairs: Array
+
+    @classmethod
+    def of(cls, false_matches: Array, matches: Array) -> "_Errors":
+        mated_pairs = matches[:, :, -1]
+        misses = mated_pairs[:, :, None] - matches
+        return cls(false_matches, false_matches[:, :, -1], misses, mated_pairs)
+
+
+class _Curves:
+    """Each half's errors at a grid of thresholds, which fall until the last accepts every pair.
+
+    Where a method takes `weighted`, that adds the rates in which people count equally. They are at
+    the thresholds of the plain rates.
     """
 
     def __init__(self, scores: Scores, threshold: float) -> None:
@@ -108,18 +135,20 @@ class _Curves:
         unlisted = scores.impostor_counts - scores.per_group(scores.tail, slice(None))
         weights = (unlisted / in_sample)[scores.sample["group"]]
         self._levels = _levels(scores, weights, threshold)
-        self._false_matches = self._accepted(scores.tail) + self._accepted(scores.sample, weights)
-        matches = self._accepted(scores.mated)
-        self._impostors, self._mated_pairs = self._false_matches[:, :, -1], matches[:, :, -1]
-        self._misses = self._mated_pairs[:, :, None] - matches
-        self._pooled_fmr = self._false_matches.sum(axis=3) / self._impostors.sum(axis=2)[..., None]
+        counts = scores.by_person
+        impostor, mated = (counts.impostor, counts.mated) if counts else (None, None)
+        false_matches = self._accepted(scores.tail, impostor)
+        false_matches += self._accepted(scores.sample, impostor, weights)
+        plain, *people = map(_Errors.of, false_matches, self._accepted(scores.mated, mated))
+        self._plain, self._people = plain, people[0] if people else None
+        self._pooled_fmr = plain.false_matches.sum(axis=3) / plain.impostors.sum(axis=2)[..., None]
 
-    def rates_at(self, threshold: float) -> dict[str, Array]:
+    def rates_at(self, threshold: float, weighted: bool = False) -> dict[str, Array]:
         level = np.flatnonzero(self._levels == threshold)[0]
-        return self._rates(self._false_matches[:, :, level], self._misses[:, :, level])
+        return self._rates(lambda errors: errors[:, :, level], weighted)
 
-    def rates_for(self, fmr: float) -> dict[str, Array]:
-        return self._rates_where_zero(self._pooled_fmr - fmr)
+    def rates_for(self, fmr: float, weighted: bool = False) -> dict[str, Array]:
+        return self._rates_where_zero(self._pooled_fmr - fmr, weighted)
 
     def band_rates(self, fmr: float) -> dict[str, Array]:
         each = [self.rates_for(rate) for rate in band_of(fmr)]
@@ -129,16 +158,16 @@ class _Curves:
         """Each group's TMR at the threshold that gives it alone this FMR."""
         tmrs = {}
         for index, group in enumerate(self._groups):
-            own = self._false_matches[..., index] / self._impostors[..., index, None]
+            own = self._plain.false_matches[..., index] / self._plain.impostors[..., index, None]
             fnmr = self._rates_where_zero(own - fmr)[group_column("fnmr", group)]
             tmrs[group_column(OWN_TMR, group)] = 1 - fnmr
         return tmrs
 
     def equal_error_rates(self) -> Array:
-        fnmr = self._misses.sum(axis=3) / self._mated_pairs.sum(axis=2)[..., None]
+        fnmr = self._plain.misses.sum(axis=3) / self._plain.mated_pairs.sum(axis=2)[..., None]
         return self._rates_where_zero(self._pooled_fmr - fnmr)["fnmr"]
 
-    def _rates_where_zero(self, rising: Array) -> dict[str, Array]:
+    def _rates_where_zero(self, rising: Array, weighted: bool = False) -> dict[str, Array]:
         """Interpolated between the two levels at which a rising quantity passes zero."""
         after = (rising <= 0).sum(axis=2, keepdims=True).clip(1, len(self._levels) - 1)
         low, high = (np.take_along_axis(rising, at, 2) for at in (after - 1, after))
@@ -150,29 +179,43 @@ class _Curves:
             ]
             return ends[0] + way * (ends[1] - ends[0])
 
-        return self._rates(between(self._false_matches), between(self._misses))
+        return self._rates(between, weighted)
 
-    def _rates(self, false_matches: Array, misses: Array) -> dict[str, Array]:
+    def _rates(self, at: Callable[[Array], Array], weighted: bool) -> dict[str, Array]:
+        """`at` takes each half's errors at its threshold."""
+        rates = self._rates_of(self._plain, at)
+        if weighted and self._people:
+            rates |= {PEOPLE + name: own for name, own in self._rates_of(self._people, at).items()}
+        return rates
+
+    def _rates_of(self, counted: _Errors, at: Callable[[Array], Array]) -> dict[str, Array]:
         rates = {}
         for kind, errors, pairs in (
-            ("fmr", false_matches, self._impostors),
-            ("fnmr", misses, self._mated_pairs),
+            ("fmr", at(counted.false_matches), counted.impostors),
+            ("fnmr", at(counted.misses), counted.mated_pairs),
         ):
             rates[kind] = errors.sum(axis=2) / pairs.sum(axis=2)
             for index, group in enumerate(self._groups):
                 rates[group_column(kind, group)] = errors[..., index] / pairs[..., index]
         return rates | {"tmr": 1 - rates["fnmr"]}
 
-    def _accepted(self, pairs: Pairs, weights: Array | None = None) -> Array:
+    def _accepted(
+        self, pairs: Pairs, by_person: NDArray[np.int64] | None, weights: Array | None = None
+    ) -> Array:
+        """[weighting, half, draw, threshold, group]: plain, and then by person where known."""
         shape = len(self._levels), len(self._groups)
-        totals = np.zeros((2, DRAWS, shape[0] * shape[1]))
+        totals = np.zeros((1 if by_person is None else 2, 2, DRAWS, shape[0] * shape[1]))
         for start in range(0, len(pairs), _PAIRS_AT_ONCE):
             part = slice(start, start + _PAIRS_AT_ONCE)
             level = np.searchsorted(-self._levels, -pairs["score"][part])
             cells = level * shape[1] + pairs["group"][part]
             own = np.ones(len(cells)) if weights is None else weights[part]
-            totals += _half_totals(pairs[part], own, cells, totals.shape[2])
-        return totals.reshape(2, DRAWS, *shape).cumsum(axis=2)
+            weightings = [own]
+            if by_person is not None:
+                # Scaled so that no weight is below 1, since the totals are rounded.
+                weightings.append(own * person_weights(pairs[part], by_person) * by_person.max())
+            totals += _half_totals(pairs[part], np.array(weightings), cells, totals.shape[3])
+        return totals.reshape(-1, 2, DRAWS, *shape).cumsum(axis=3)
 
 
 def _levels(scores: Scores, weights: Array, threshold: float) -> Array:
@@ -189,10 +232,8 @@ def _levels(scores: Scores, weights: Array, threshold: float) -> Array:
 
 
 def _success_rates(name: str, attempts: Pairs, groups: tuple[str, ...]) -> dict[str, Array]:
-    successes, made = (
-        _half_totals(attempts, weights, attempts["group"], len(groups))
-        for weights in (attempts["score"], np.ones(len(attempts)))
-    )
+    weights = np.array([attempts["score"], np.ones(len(attempts))])
+    successes, made = _half_totals(attempts, weights, attempts["group"], len(groups))
     if name != "accuracy":
         return {name: successes.sum(axis=2) / made.sum(axis=2)}
     rates = successes / made
@@ -207,17 +248,21 @@ def _sides() -> NDArray[np.int8]:
 
 
 def _half_totals(pairs: Pairs, weights: Array, cells: NDArray[np.integer], count: int) -> Array:
-    """[half, draw, cell]: the weight of a half's pairs, scaled up to the whole set.
+    """[weighting, half, draw, cell]: the weight of a half's pairs, scaled up to the whole set.
 
+    `weights` are [weighting, pair], and all weightings share the work of drawing the sides.
     With sides a and b, a half counts a mated pair 1 ± a times, and another (1 ± a)(1 ± b) times.
     """
     left, right = (pairs[end] % _MAX_UNITS for end in ("left", "right"))
     two = pairs["left"] != pairs["right"]
+    # Each weighting gets its own run of cells.
+    cells, count = cells + count * np.arange(len(weights))[:, None], count * len(weights)
 
     def summed(units: NDArray[np.integer], weights: Array, cells: NDArray[np.integer]) -> Array:
         """Sum by cell each pair's weight times its identity's sign, or both signs' product."""
         distinct, column = np.unique(units, return_inverse=True)
-        matrix = sparse.csc_array((weights, (cells, column)), (count, len(distinct)))
+        places = cells.ravel(), np.tile(column, len(weights))
+        matrix = sparse.csc_array((weights.ravel(), places), (count, len(distinct)))
         total = np.zeros((count, DRAWS))
         for start in range(0, len(distinct), _UNITS_AT_ONCE):
             part = slice(start, start + _UNITS_AT_ONCE)
@@ -226,8 +271,10 @@ def _half_totals(pairs: Pairs, weights: Array, cells: NDArray[np.integer], count
             total += matrix[:, part] @ sides.astype(np.float64)
         return total.T
 
-    odd = summed(left, weights, cells) + summed(right[two], weights[two], cells[two])
+    odd = summed(left, weights, cells) + summed(right[two], weights[:, two], cells[:, two])
     joint = np.minimum(left, right) + (np.maximum(left, right) + 1) * _MAX_UNITS
-    even = np.bincount(cells, weights, count) + summed(joint[two], weights[two], cells[two])
+    whole = np.bincount(cells.ravel(), weights.ravel(), count)
+    even = whole + summed(joint[two], weights[:, two], cells[:, two])
     # Rounded, so that a half without pairs is exactly 0.
-    return np.stack([even + odd, even - odd]).round(6)
+    halves = np.stack([even + odd, even - odd]).round(6)
+    return np.moveaxis(halves.reshape(2, DRAWS, len(weights), -1), 2, 0)

@@ -5,11 +5,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from analysis.errors import InputError
 from analysis.measures.metrics import (
     COUNTS,
+    IDENTITIES,
     METRICS,
     OTHER_FMRS,
+    PEOPLE,
+    PEOPLE_MEASURES,
+    TOP_SHARE,
     Measures,
     format_rate,
     group_column,
@@ -40,7 +46,9 @@ def print_json(found: Assessment, warnings: Sequence[str], **source: Any) -> Non
     document = {
         **source,
         "target_fmr": found.fmr,
-        **dict.fromkeys(["accuracy", *_DIFFERENTIALS, *_OLDER]),
+        **dict.fromkeys(
+            ["accuracy", *_DIFFERENTIALS, *_OLDER, *PEOPLE_MEASURES, IDENTITIES, TOP_SHARE]
+        ),
         **pooled,
         "intervals": {name: list(map(_finite, ends)) for name, ends in found.intervals.items()},
         "fair_levels": {
@@ -71,6 +79,7 @@ def print_assessment(
         _print_groups(found)
         if any(measures.get(name) is not None for name in _OLDER):
             _print_older(found)
+    _print_by_person(found)
     if warnings:
         console.print()
     for warning in warnings:
@@ -121,6 +130,27 @@ def _print_groups(found: Assessment) -> None:
         _section(f"{title} by group", ["", rate.upper(), "95% interval", "Errors"], rows)
 
 
+def _print_by_person(found: Assessment) -> None:
+    """Nothing where nobody is named, or where everyone has the same weight already."""
+    names = ["tmr", "fmr", "fnmr"]
+    if len(found.groups) > 1:
+        names += ["fpd", "fnd", *(group_column(r, group) for r in _RATES for group in found.groups)]
+    pairs = np.array(
+        [[found.measures.get(form + n) for n in names] for form in ("", PEOPLE)], float
+    )
+    if not (np.abs(pairs[0] - pairs[1]) > 1e-12).any():
+        return
+    rows = []
+    for name in names:
+        rate, _, group = name.partition("/")
+        shown = {"fmr": _scientific, "fpd": _plain, "fnd": _plain}.get(rate, _percent)
+        title = f"{rate.upper()} of {group}" if group else rate.upper()
+        by_pair = _estimate(found, name, shown)[0]
+        rows.append([title, by_pair, *_estimate(found, PEOPLE + name, shown)])
+    headers = ["", "By pair", "By person", "95% interval"]
+    _section("With people weighted equally, at the same threshold", headers, rows)
+
+
 def _print_older(found: Assessment) -> None:
     rows = [[g, *_estimate(found, group_column("accuracy", g))] for g in found.groups]
     title = "Older measures: each group has a threshold of its own, as in no deployed system"
@@ -137,7 +167,14 @@ def _of_group(found: Assessment, group: str) -> Measures:
     """A lone group's measures are those of the whole set."""
     return {
         name: found.measures.get(group_column(name, group) if len(found.groups) > 1 else name)
-        for name in (*_RATES, *COUNTS, "accuracy")
+        for name in (
+            *_RATES,
+            *COUNTS,
+            "accuracy",
+            *(PEOPLE + r for r in _RATES),
+            IDENTITIES,
+            TOP_SHARE,
+        )
     }
 
 

@@ -10,6 +10,7 @@ from analysis.measures.metrics import (
     METRICS,
     OTHER_FMRS,
     OWN_TMR,
+    PEOPLE,
     group_column,
 )
 from analysis.report.style import metric_name
@@ -24,6 +25,10 @@ _GROUP_TITLES = {"accuracy": "Accuracy (older)", OWN_TMR: "TMR at its own thresh
 _FAIR = (
     "Fair: the mean for a system that treats all groups alike, on these identities; "
     "in parentheses, what such a system does better than 95% of the time."
+)
+_BY_PERSON = (
+    "By person: the same measure with people weighted equally, at the same threshold. It is shown "
+    "where it differs."
 )
 _OLDER = "Older measures use a threshold for each group, which no deployed system has."
 
@@ -59,8 +64,18 @@ def _title(metric: str) -> str:
     return _COUNTS.get(name) or metric_name(name) + arrow
 
 
-def _entries(rows: pd.DataFrame) -> Callable[[str, str], Entry]:
+def _by_person(view: View, rows: pd.DataFrame) -> pd.DataFrame:
+    """The people-weighted forms of these estimates, for the measures in which they differ."""
+    keys = ["label", "metric"]
+    plain = rows[[*keys, "value"]].assign(metric=PEOPLE + rows["metric"])
+    both = view.estimates.dropna(subset="value").merge(plain, on=keys, suffixes=("", "_plain"))
+    differing = both.loc[(both["value"] - both["value_plain"]).abs() > 1e-12, "metric"]
+    return both.loc[both["metric"].isin(differing), rows.columns]
+
+
+def _entries(rows: pd.DataFrame, by_person: pd.DataFrame) -> Callable[[str, str], Entry]:
     """Looks up a label's entry for a metric. The rows are those of one column."""
+    weighted = {(row.label, row.metric): row for row in by_person.itertuples()}
     number_format = NumberFormat.of(rows["value"], rows["high"] - rows["low"])
     entries = {}
     for row in rows.itertuples():
@@ -69,6 +84,9 @@ def _entries(rows: pd.DataFrame) -> Callable[[str, str], Entry]:
             details.append(
                 f"fair {number_format.number(row.fair)} ({number_format.number(row.fair_high)})"
             )
+        if other := weighted.get((row.label, PEOPLE + row.metric)):
+            details.append(f"by person {number_format.number(other.value)}")
+            details += number_format.interval(other.low, other.high)
         is_count = row.metric.partition("/")[0] in _COUNTS
         entry = (
             Entry(count(row.value)) if is_count else Entry(number_format.number(row.value), details)
@@ -81,7 +99,8 @@ def _by_model(view: View, kind: str, caption: str, metrics: Collection[str]) -> 
     counts = _COUNTS if kind in ("accuracy", "fairness", "combined") else {}
     rows = view.estimates[view.estimates["metric"].isin(metrics)]
     measured = set(rows.loc[rows["value"].notna(), "metric"])
-    columns = {m: _entries(rows[rows["metric"] == m]) for m in metrics if m in measured}
+    by_person = _by_person(view, rows)
+    columns = {m: _entries(rows[rows["metric"] == m], by_person) for m in metrics if m in measured}
     if not columns:
         return None
     body = []
@@ -98,8 +117,8 @@ def _by_model(view: View, kind: str, caption: str, metrics: Collection[str]) -> 
         f"{caption}. {_means(rows)}",
         [Column("Model", "text"), *map(Column, titles)],
         body,
-        rows,
-        [*fair, *older, *view.notes(rows["label"])],
+        pd.concat([rows, by_person]),
+        [*fair, *([_BY_PERSON] if len(by_person) else []), *older, *view.notes(rows["label"])],
     )
 
 
@@ -107,9 +126,9 @@ def _by_group(view: View) -> Table | None:
     rows = view.estimates[view.estimates["metric"].str.contains("/", regex=False)]
     if rows.empty:
         return None
-    parts = rows["metric"].str.partition("/")
+    parts, by_person = rows["metric"].str.partition("/"), _by_person(view, rows)
     columns = {
-        measure: _entries(rows[parts[0] == measure])
+        measure: _entries(rows[parts[0] == measure], by_person)
         for measure in _OF_GROUPS
         if rows.loc[parts[0] == measure, "value"].notna().any()
     }
@@ -127,5 +146,5 @@ def _by_group(view: View) -> Table | None:
         [Column("Model", "text"), Column("Group", "text"), *map(Column, titles)],
         body,
         rows,
-        [*older, *view.notes(rows["label"])],
+        [*([_BY_PERSON] if len(by_person) else []), *older, *view.notes(rows["label"])],
     )
