@@ -22,6 +22,7 @@ trial:
   epochs: 8
   optimizer.lr: 0.1
   head: {name: cosface, scale: 16}
+  head.initial_centres: unit_means           # as in the runs that docs/results.md reports
   meta: {name: mvcom, variations: [occluded]}
 
 variants:

@@ -75,12 +75,11 @@ class Training:
             self._meta_feeder = Feeder(parts.meta_set, size, augment, alone, parts.labelled)
 
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
-        """Load a trained backbone to fine-tune, and start the head at its class means.
-
-        A random head's gradients would damage the backbone in the first steps.
-        """
+        """Load a trained backbone to fine-tune, and start the head at its class means."""
         self.backbone.load_saved(weights)
-        self.objective.head.start_from(class_means(self.backbone, self._data.train, self.worker))
+        head = self.objective.head
+        if (norm := head.starting_norm()) is not None:
+            head.start_from(norm * class_means(self.backbone, self._data.train, self.worker))
 
     def run_epoch(self) -> dict[str, float]:
         """Train one epoch, and return its mean losses, its last learning rate and other curves."""

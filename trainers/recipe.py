@@ -11,6 +11,9 @@ from trainers.identifiers import digest
 MODEL, RECIPE = "model.pt", "recipe.json"
 # What a `pretrain` stage takes from its trial. It may set a batch size of its own.
 INHERITED = ("backbone", "image_size", "batch_size", "imbalance")
+# Exists only in a run that starts from trained weights. Ids from before the setting existed stand
+# for UNIT_MEANS, so that value is left out of them.
+INITIAL_CENTRES, UNIT_MEANS = "head.initial_centres", "unit_means"
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,11 @@ def hashed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     The path of `weights` is left out, because their fingerprint is in the id. None is left out too,
     so that a component can gain a setting that defaults to None without changing stored ids.
     """
-    return {key: value for key, value in settings.items() if value is not None and key != "weights"}
+    return {
+        key: value
+        for key, value in settings.items()
+        if value is not None and key != "weights" and (key, value) != (INITIAL_CENTRES, UNIT_MEANS)
+    }
 
 
 def section(settings: Mapping[str, Any], prefix: str) -> dict[str, Any]:

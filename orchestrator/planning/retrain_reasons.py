@@ -1,13 +1,15 @@
 """Explains, for `fairsweep plan`, why settings that were trained already must train again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import combinations
 from typing import Any
 
 from orchestrator.planning.plan import CellPlan, Plan
 from orchestrator.store.records import Records
+from search_spaces.cells.cell import Cell
 from trainers.identifiers import digest
-from trainers.recipe import Recipe, hashed_settings
-from trainers.registry import is_plug_in
+from trainers.recipe import INITIAL_CENTRES, UNIT_MEANS, Recipe, hashed_settings
+from trainers.registry import find, is_plug_in
 
 _INPUTS = {
     "train": "the training data, their decoding or their split changed",
@@ -17,10 +19,19 @@ _INPUTS = {
     "pretrain": "the pre-training changed",
 }
 _STEPS = {"loop": "the training loop", "embedding": "the embeddings that the head starts from"}
+# The settings whose default has changed, with what the default now is.
+_NEW_DEFAULTS = {
+    INITIAL_CENTRES: "a fine-tuned head now starts its centres at a fresh head's norm",
+    "pretrain.head.scale": "a stage now takes the trial's scale",
+    "pretrain.head.margin": "a stage now takes the trial's margin",
+}
 
 
 class Reasons:
-    """Compares each untrained recipe with the stored one that has the same settings and seed."""
+    """Compares each untrained recipe with the stored one that has the same settings and seed.
+
+    If there is none, it looks for one that differs only in defaults that have changed since.
+    """
 
     def __init__(self, plan: Plan, records: Records) -> None:
         self._plan, self._records = plan, records
@@ -40,15 +51,28 @@ class Reasons:
             seed = self._plan.study.search.seed
             recipes += [entry.cell.recipe(values, seed) for values in fitting if values is not None]
         untrained = (recipe for recipe in recipes if not self._records[recipe.id].epochs)
-        return list(
-            dict.fromkeys(reason for recipe in untrained for reason in self._changes(recipe))
-        )
+        reasons = (reason for recipe in untrained for reason in self._changes(recipe, entry.cell))
+        return list(dict.fromkeys(reasons))
 
-    def _changes(self, recipe: Recipe) -> Iterator[str]:
-        if not (old := self._stored.get(digest(hashed_settings(recipe.settings), recipe.seed))):
+    def _predecessor(self, recipe: Recipe, cell: Cell) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The stored recipe, empty if there is none, and the former defaults that it has."""
+        former = _former_defaults(recipe.settings, cell)
+        for count in range(len(former) + 1):
+            for kept in map(dict, combinations(former.items(), count)):
+                settings = hashed_settings({**recipe.settings, **kept})
+                if old := self._stored.get(digest(settings, recipe.seed)):
+                    return old, kept
+        return {}, {}
+
+    def _changes(self, recipe: Recipe, cell: Cell) -> Iterator[str]:
+        old, former = self._predecessor(recipe, cell)
+        if not old:
             return
+        for key, value in former.items():
+            yield f"{_NEW_DEFAULTS[key]} (`{key}: {value}` keeps the stored runs)"
+        explained = {key.partition(".")[0] for key in former}
         for key, fingerprint in recipe.inputs.items():
-            if old["inputs"].get(key) != fingerprint:
+            if old["inputs"].get(key) != fingerprint and key not in explained:
                 yield _INPUTS[key]
         for prefix, revision in recipe.revisions.items():
             name = _STEPS.get(prefix) or recipe.settings.get(prefix) or prefix.partition(".")[2]
@@ -58,3 +82,13 @@ class Reasons:
                 yield f"the plug-in {name} was edited"
             else:
                 yield f"this version of fairsweep corrects the results of {name}"
+
+
+def _former_defaults(settings: Mapping[str, Any], cell: Cell) -> dict[str, Any]:
+    """The values that version 0.1.0 gave to keys that the study leaves out, where they differ."""
+    former: dict[str, Any] = {INITIAL_CENTRES: UNIT_MEANS}
+    if stage_head := settings.get("pretrain.head"):
+        fields = find("head", stage_head).Settings.model_fields
+        former |= {f"pretrain.head.{name}": field.default for name, field in fields.items()}
+    unset = (key for key in _NEW_DEFAULTS if key not in cell.layer and key not in cell.space)
+    return {key: former[key] for key in unset if key in settings and settings[key] != former[key]}

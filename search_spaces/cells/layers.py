@@ -13,7 +13,7 @@ from search_spaces.file.document import Section, as_list, is_off
 from search_spaces.file.schema import ImbalanceSettings
 from search_spaces.file.trial_keys import AUTO, DEFAULTS
 from trainers import registry
-from trainers.recipe import INHERITED
+from trainers.recipe import INHERITED, INITIAL_CENTRES
 
 STAGE = "pretrain."
 _STAGE_KEYS = [
@@ -27,8 +27,9 @@ VARIANT_KEYS = ("search", "baseline")
 SLOTS = tuple(kind for kind in registry.KINDS if kind != "augment")
 """The trial keys whose value names one component, such as `head`."""
 _ALL_SLOTS = (*SLOTS, *(STAGE + slot for slot in SLOTS))
-# A change of head keeps the scale, which depends on the data and not on the margin's form.
-_KEPT_ON_CHANGE = ("head.scale", "pretrain.head.scale")
+# A change of head keeps the scale, which depends on the data and not on the margin's form,
+# and the centres' start, which heads must share to be compared.
+_KEPT_ON_CHANGE = ("head.scale", "pretrain.head.scale", INITIAL_CENTRES)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,16 @@ class Given:
 
 
 Layer = Mapping[str, Given]
+
+
+class _Stack(dict[str, Given]):
+    """Stacked layers, with the stack as it stood before each one was laid on it."""
+
+    earlier: tuple[Layer, ...] = ()
+
+
+# In a cell's stack, `trial` is complete after the defaults, the file's block and `--set`.
+_TRIAL_DEPTH = 2
 DEFAULT_LAYER: Layer = {
     **{key: Given(value, "the defaults") for key, value in DEFAULTS.items()},
     **{
@@ -132,7 +143,25 @@ def stack(below: Layer, above: Layer, keep: Collection[str] = ()) -> Layer:
         for key, given in below.items()
         if not key.startswith(replaced) or key in keep or key in _KEPT_ON_CHANGE
     }
-    return {**kept, **above}
+    stacked = _Stack({**kept, **above})
+    stacked.earlier = (*getattr(below, "earlier", ()), below)
+    return stacked
+
+
+def lent_to_stage(layer: Layer) -> Layer:
+    """The head's scale and margin that a cell's stage takes unless it sets its own.
+
+    They come from the lowest layer that sets a scale, and otherwise from the lowest of all, so that
+    cells which vary them still share one stage. A variant with a stage of its own is the lowest.
+    A margin passes only between heads of the same name, since each head reads it in its own way.
+    """
+    views = (*getattr(layer, "earlier", ())[_TRIAL_DEPTH:], layer)
+    if len(views) > 1 and views[1]["pretrain"] is not views[0]["pretrain"]:
+        views = views[1:]
+    lender = next((view for view in views if "head.scale" in view), views[0])
+    is_alike = lender["head"].value == layer[STAGE + "head"].value
+    keys = ("head.scale", "head.margin") if is_alike else ("head.scale",)
+    return {STAGE + key: lender[key] for key in keys if key in lender}
 
 
 def _component_name(kind: str, value: Any, place: str) -> str | None:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from analysis.errors import InputError, suggest
 from search_spaces.cells.imbalance_keys import resolve_imbalance
-from search_spaces.cells.layers import SLOTS, STAGE, Layer
+from search_spaces.cells.layers import SLOTS, STAGE, Layer, lent_to_stage
 from search_spaces.file.document import is_off
 from search_spaces.file.paths import local_path
 from search_spaces.file.trial_keys import AUTO
@@ -16,7 +16,7 @@ from trainers import registry
 from trainers.assembly import named_components, variation_classes
 from trainers.component import ComponentSettings, OnlyWith
 from trainers.data.study_data import StudyData
-from trainers.recipe import INHERITED, section, stage_settings
+from trainers.recipe import INHERITED, INITIAL_CENTRES, section, stage_settings
 
 
 class _Sizes(ComponentSettings):
@@ -36,9 +36,14 @@ def resolve(layer: Layer, data: StudyData, folder: Path, with_inert: bool) -> di
     weights = layer["weights"]
     settings["weights"] = weights.value and str(local_path(weights.value, folder, weights.place))
     settings["pretrain"] = layer["pretrain"].value
+    if not (settings["pretrain"] or settings["weights"] or with_inert):
+        settings.pop(INITIAL_CENTRES, None)
     if settings["pretrain"]:
         inherited = {STAGE + key: layer[key] for key in layer if key.partition(".")[0] in INHERITED}
-        stage = _resolve_trial({**inherited, **layer}, data, STAGE, with_inert)
+        stage = _resolve_trial(
+            {**inherited, **lent_to_stage(layer), **layer}, data, STAGE, with_inert
+        )
+        stage.pop(INITIAL_CENTRES, None)
         settings |= {
             STAGE + key: value
             for key, value in stage.items()
@@ -73,6 +78,8 @@ def _resolve_trial(layer: Layer, data: StudyData, stage: str, with_inert: bool) 
 
 def explain_absence(key: str, settings_seen: list[dict[str, Any]]) -> str:
     """Why none of these resolved settings has the key."""
+    if key == STAGE + INITIAL_CENTRES:
+        return f"a stage starts from scratch. Set `{INITIAL_CENTRES}` for the run that follows it."
     if key.startswith(STAGE):
         stages = [stage for settings in settings_seen if (stage := stage_settings(settings))]
         return (

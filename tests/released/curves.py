@@ -16,12 +16,20 @@ from orchestrator.jobs.run import run_job
 from orchestrator.store.files import Files
 from orchestrator.store.trial_folder import TrialFolder
 from search_spaces.study import load_study
+from tests.released.support import AS_RELEASED
 from tests.support import join_two_ranks, run_two_ranks
 from trainers.worker import Worker
 
 STUDY, STORED = (Path(__file__).with_name(name) for name in ("curves.yaml", "curves.json"))
-# A cell and its number of workers.
-CASES = [("ArcFace", 1), ("DeSCon", 1), ("MvCoM", 1), ("Staged", 1), ("DeSCon", 2)]
+# A cell, its number of workers and its `--set` assignments.
+CASES = [
+    ("ArcFace", 1, []),
+    ("DeSCon", 1, []),
+    ("MvCoM", 1, []),
+    ("Staged", 1, [AS_RELEASED]),
+    ("DeSCon", 2, []),
+    ("Staged", 1, []),
+]
 
 
 def _recipes(study, cell):
@@ -35,13 +43,13 @@ def _train(study, cell, folder, worker):
         run_job(Job(recipe, recipe.settings["epochs"], ()), workspace, worker)
 
 
-def train_curves(cell, workers, folder):
+def train_curves(cell, workers, folder, overrides=()):
     """Each epoch's mean losses and last rate, for the cell's run and any stage before it."""
-    study = load_study(STUDY)
+    study = load_study(STUDY, overrides)
     if workers == 1:
         _train(study, cell, folder, Worker())
     else:
-        run_two_ranks("tests.released.curves", folder, cell)
+        run_two_ranks("tests.released.curves", folder, cell, *overrides)
     curves = {}
     for recipe in _recipes(study, cell):
         epochs = TrialFolder(Files(str(folder)), recipe.id).state().epochs
@@ -54,9 +62,9 @@ def train_curves(cell, workers, folder):
 
 def _store():
     stored, found = json.loads(STORED.read_text()), {}
-    for cell, workers in CASES:
+    for cell, workers, overrides in CASES:
         with tempfile.TemporaryDirectory() as folder:
-            found |= train_curves(cell, workers, Path(folder))
+            found |= train_curves(cell, workers, Path(folder), overrides)
     kept = {run: stored.get(run, curves) for run, curves in found.items()}
     STORED.write_text(json.dumps(kept, indent=1) + "\n")
 
@@ -65,5 +73,5 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         _store()
     else:
-        with join_two_ranks() as (rank, folder, (cell,)):
-            _train(load_study(STUDY), cell, folder, Worker(rank=rank, count=2))
+        with join_two_ranks() as (rank, folder, (cell, *overrides)):
+            _train(load_study(STUDY, overrides), cell, folder, Worker(rank=rank, count=2))

@@ -1,5 +1,8 @@
 import pandas as pd
 
+# The one line that keeps the runs of 0.1.0 that start from trained weights.
+AS_RELEASED = "head.initial_centres=unit_means"
+
 
 def assert_same_means(found, stored):
     """Two comparison tables have the same rows and values. How they are tested may have changed."""

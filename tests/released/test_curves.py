@@ -14,10 +14,10 @@ from tests.released.curves import CASES, STORED, train_curves
 TOLERANCE = 5e-4
 
 
-@pytest.mark.parametrize(("cell", "workers"), CASES)
-def test_a_recipe_keeps_its_id_and_its_loss_curve(cell, workers, tmp_path):
+@pytest.mark.parametrize(("cell", "workers", "overrides"), CASES)
+def test_a_recipe_keeps_its_id_and_its_loss_curve(cell, workers, overrides, tmp_path):
     stored = json.loads(STORED.read_text())
-    for run, curves in train_curves(cell, workers, tmp_path).items():
+    for run, curves in train_curves(cell, workers, tmp_path, overrides).items():
         assert run in stored, "the id has changed, so users' runs of this recipe would train again"
         assert curves.keys() == stored[run].keys()
         for name, values in curves.items():

@@ -11,7 +11,7 @@ from orchestrator import driver
 from orchestrator.store.trial_folder import embeddings_name
 from search_spaces.study import load_study
 from tests.orchestrator.support import printed
-from tests.released.support import assert_same_means
+from tests.released.support import AS_RELEASED, assert_same_means
 from trainers.embed import embed
 from trainers.saved.models import describe_model, load_backbone
 from trainers.worker import Worker
@@ -68,7 +68,7 @@ def test_pareto_lists_its_front(released):
     assert front.loc["Staged", "tmr"] == pytest.approx(runs["tmr"].mean())
 
 
-@pytest.mark.parametrize("cell", ["Tiny", "Mine"])
+@pytest.mark.parametrize("cell", ["Tiny", "Mine", "Staged"])
 def test_export_writes_its_weights(released, cell):
     trial = trial_folder(released, cell)
     printed("export", trial, "--out", released / "model.pt", "--plugins", released)
@@ -83,7 +83,8 @@ def test_a_sweep_trains_nothing_and_changes_no_record(released):
 
     stored, before = stored_table(released), records()
     outcome = driver.run_study(
-        load_study(released / "study.yaml"), run=lambda *_: pytest.fail("it has work left")
+        load_study(released / "study.yaml", [AS_RELEASED]),
+        run=lambda *_: pytest.fail("it has work left"),
     )
     assert_same_rows(outcome.results, stored)
     assert records() == before

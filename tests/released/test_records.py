@@ -15,7 +15,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from search_spaces.study import load_study
 from tests.orchestrator.support import new_planner
-from tests.released.support import assert_same_means
+from tests.released.support import AS_RELEASED, assert_same_means
 from trainers.loop import Training
 from trainers.worker import Worker
 
@@ -24,7 +24,7 @@ RECORDS = Path(__file__).with_name("records")
 
 def test_a_stored_output_opens_whole_with_the_same_ids(tmp_path):
     folder = shutil.copytree(RECORDS, tmp_path / "records")
-    plan = new_planner(load_study(folder / "study.yaml")).plan()
+    plan = new_planner(load_study(folder / "study.yaml", [AS_RELEASED])).plan()
     assert plan.runs_left() == 0
     stored = read_table(folder / "output/results.csv", text=["meta.shuffle"]).drop(columns="run_id")
     assert set(stored["status"]) == {"finished", "stopped", "failed"}

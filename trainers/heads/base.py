@@ -1,7 +1,7 @@
 """The interface of a head, and the cosine softmax that most heads share."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -31,8 +31,36 @@ class Head(LossComponent):
         """The margin of a CosFace-style head, which MvCoM replaces. None for any other head."""
         return None
 
+    def starting_norm(self) -> float | None:
+        """The norm of the means that `start_from` gets. None leaves the head as it was built."""
+        return 1.0
+
     def start_from(self, class_means: Tensor) -> None:
-        """Initialise the class centres for fine-tuning, from unit mean embeddings [C, D]."""
+        """Initialise the class centres for fine-tuning, from mean embeddings [C, D]."""
+
+
+class CentredHead(Head):
+    """A head with a trained vector for each class, which fine-tuning starts at the class's mean."""
+
+    class Settings(Head.Settings):
+        initial_centres: Literal["means", "unit_means", "random"] = "means"
+        """Where the class centres start after `pretrain` or `weights`: at the class `means` with a
+        fresh head's norm, at `unit_means` of norm 1, which learn more slowly, or at `random`.
+        """
+
+    def class_vectors(self) -> Tensor:
+        """The parameter that holds a row for each class, [C, D]."""
+        raise NotImplementedError
+
+    def starting_norm(self) -> float | None:
+        # Under SGD, a normalised centre turns at a rate of lr / norm^2. Only at a fresh head's norm
+        # does a learning rate mean what it means in training from scratch.
+        fresh = self.class_vectors().detach().norm(dim=-1).mean().item()
+        return {"means": fresh, "unit_means": 1.0, "random": None}[self.settings.initial_centres]
+
+    @torch.no_grad()
+    def start_from(self, class_means: Tensor) -> None:
+        self.class_vectors().copy_(class_means)
 
 
 @dataclass(frozen=True)
@@ -57,12 +85,12 @@ class Cosines:
         return self.matrix.scatter(1, self.column, BELOW_ANY_COSINE)
 
 
-class CosineHead(Head):
+class CosineHead(CentredHead):
     """Cross-entropy on scaled cosines to class centres. Subclasses supply margin and scale."""
 
     provides = Head.provides | {"cosines"}
 
-    class Settings(Head.Settings):
+    class Settings(CentredHead.Settings):
         sample_rate: float | None = Field(None, gt=0, le=1)
         """The share of the classes in each step's softmax (Partial FC). The batch's own classes are
         always among them. `none` uses all classes.
@@ -77,9 +105,8 @@ class CosineHead(Head):
         self._sampled = sampled if sampled < classes else None
         self.register_buffer("priority", torch.zeros(classes), persistent=False)
 
-    @torch.no_grad()
-    def start_from(self, class_means: Tensor) -> None:
-        self.centres.copy_(class_means)
+    def class_vectors(self) -> Tensor:
+        return self.centres
 
     def before_step(self, random: torch.Generator) -> None:
         if self._sampled:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainers.component import Batch, Context
-from trainers.heads.base import Head, MarginHead
+from trainers.heads.base import CentredHead, MarginHead
 
 
 class NormalisedSoftmax(MarginHead):
@@ -26,7 +26,7 @@ class NormalisedSoftmax(MarginHead):
         return torch.zeros_like(self.scale)
 
 
-class CenterFace(Head):
+class CenterFace(CentredHead):
     """Plain softmax, plus a pull towards each identity's running mean embedding.
 
     Paper: Wen et al., "A Discriminative Feature Learning Approach for Deep Face Recognition", ECCV
@@ -43,7 +43,7 @@ class CenterFace(Head):
     # Its logits are not cosines, so no other component can subtract a margin from them.
     provides = frozenset()
 
-    class Settings(Head.Settings):
+    class Settings(CentredHead.Settings):
         weight: float = Field(0.003, ge=0)
         """λ, the weight of the centre loss."""
         rate: float = Field(0.5, gt=0, le=1)
@@ -54,9 +54,8 @@ class CenterFace(Head):
         self.classifier = nn.Linear(context.embedding_size, len(context.identity_sizes))
         self.register_buffer("means", torch.zeros_like(self.classifier.weight.detach()))
 
-    @torch.no_grad()
-    def start_from(self, class_means: Tensor) -> None:
-        self.classifier.weight.copy_(class_means)
+    def class_vectors(self) -> Tensor:
+        return self.classifier.weight
 
     def forward(self, features: Tensor, batch: Batch, margin: Tensor | None = None) -> Tensor:
         loss = functional.cross_entropy(self.classifier(features), batch.identity, reduction="none")

@@ -57,7 +57,7 @@ def test_idle_workers_train_later_stages_rather_than_propose_blindly(tmp_path):
     assert len(planner.records.proposals) == 1
 
 
-def test_a_stage_inherits_the_backbone_and_sizes_and_nothing_else(tmp_path):
+def test_a_stage_inherits_the_backbone_and_sizes_and_not_the_method(tmp_path):
     def recipe(*overrides):
         return small_study(tmp_path, *overrides).cells[0].recipe({}, 4)
 
@@ -68,6 +68,96 @@ def test_a_stage_inherits_the_backbone_and_sizes_and_nothing_else(tmp_path):
     )
     assert stage.id != recipe(STAGE, "batch_size=16").stage.id
     assert recipe(STAGE).id != recipe(STAGE, "pretrain.epochs=4").id != recipe().id
+
+
+def stage_heads(study):
+    """By cell, the scale and margin of each different stage in its search space."""
+    return {
+        cell.name: {
+            (settings["pretrain.head.scale"], settings["pretrain.head.margin"])
+            for settings in map(cell.settings, cell.corners())
+        }
+        for cell in study.cells
+    }
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ([], (16, 0.2)),
+        (["head.scale=8", "head.margin=0.1"], (8, 0.1)),
+        (["pretrain.head.scale=64"], (64, 0.2)),
+        (["pretrain.head.margin=0.3"], (16, 0.3)),
+        (["pretrain.head=cosface"], (16, 0.4)),
+        (["head={name: cosface, margin: 0.1}"], (16, 0.5)),
+        (["head={name: cosface, margin: 0.1}", "pretrain.head=cosface"], (16, 0.1)),
+        (["head=sphereface", "variants={A: {}, B: {head: arcface}}"], (16, 0.5)),
+        (["variants={A: {}, B: {head.scale: 32}, C: {head: adaface}}"], (16, 0.2)),
+        (["variants={A: {}, B: {}}", "variants.B.head.margin=0.4"], (16, 0.2)),
+        (["ablate.head.scale=[8, 32]"], (16, 0.2)),
+        (["search={trials: 2, space: {head.scale: [8, 32], head.margin: [0.1, 0.3]}}"], (16, 0.2)),
+    ],
+)
+def test_all_cells_share_a_stage_with_the_scale_and_margin_of_trial(tmp_path, overrides, expected):
+    heads = stage_heads(small_study(tmp_path, "pretrain.epochs=1", *overrides))
+    assert set().union(*heads.values()) == {expected}
+
+
+def test_a_variants_own_stage_takes_the_variants_scale(tmp_path):
+    variants = {"A": {}, "B": {"pretrain": {"epochs": 2}, "head.scale": 32}}
+    study = small_study(tmp_path, "pretrain.epochs=1", variants=variants)
+    assert stage_heads(study) == {"A": {(16, 0.2)}, "B": {(32, 0.2)}}
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "variants={A: {head.scale: 8}, B: {head.scale: 32}}",
+        "ablate.head.scale=[8, 32]",
+        "search={trials: 2, space: {head.scale: [8, 32]}}",
+    ],
+)
+def test_a_stage_follows_a_later_layers_scale_if_trial_has_none(tmp_path, override):
+    trial = {"backbone": "tiny", "batch_size": 8, "pretrain": {"epochs": 1}}
+    heads = stage_heads(small_study(tmp_path, override, trial=trial))
+    assert set().union(*heads.values()) == {(8, 0.5), (32, 0.5)}
+
+
+def test_a_lent_value_gives_the_id_of_the_same_value_written_out(tmp_path):
+    lent, written = (
+        small_study(tmp_path, "pretrain.epochs=1", *more).cells[0].recipe({}, 0)
+        for more in ([], ["pretrain.head={scale: 16, margin: 0.2}"])
+    )
+    assert lent.id == written.id
+
+
+def test_plan_names_the_keys_that_keep_a_stage_with_the_former_defaults(tmp_path):
+    former = [
+        "head.initial_centres=unit_means",
+        "pretrain.head.scale=64.0",
+        "pretrain.head.margin=0.5",
+    ]
+
+    def named(*overrides):
+        planner = new_planner(small_study(tmp_path, "pretrain.epochs=1", *overrides))
+        (cell,) = summarise(planner.plan(), planner.records)["cells"]
+        return [reason.split("`")[1].replace(": ", "=") for reason in cell["trains_again"]]
+
+    run_planner(small_study(tmp_path, "pretrain.epochs=1", *former))
+    assert named() == former
+    assert named(former[0]) == former[1:]
+    assert named(*former) == named("pretrain.head.scale=16") == named("epochs=3") == []
+
+
+def test_the_start_is_a_setting_only_of_runs_from_trained_weights(tmp_path):
+    def ids(*overrides):
+        study = small_study(tmp_path, *overrides, variants={"A": {}, "B": {"head": "centerface"}})
+        return {cell.recipe({}, 0).id for cell in study.cells}
+
+    starts = [f"head.initial_centres={start}" for start in ("means", "unit_means", "random")]
+    assert set().union(*map(ids, starts)) == ids()
+    assert len(set().union(*(ids(STAGE, start) for start in starts))) == 6
+    assert ids(STAGE) == ids(STAGE, starts[0])
 
 
 def test_a_failed_stage_fails_its_trials_and_names_itself(tmp_path):
@@ -121,15 +211,20 @@ def test_weights_from_a_file_train_as_the_stage_that_wrote_them(swept, tmp_path)
     assert run_planner(moved)[1] == []
 
 
-def test_a_new_head_starts_at_the_class_means(swept):
-    study, trial = swept.plan.study, swept.plan.cells["Base"].finals[0]
-    training = Training(trial.recipe, study.data, Worker())
+@pytest.mark.parametrize("start", ["means", "unit_means"])
+def test_a_new_head_starts_at_the_class_means(swept, tmp_path, start):
+    study = staged(tmp_path, f"head.initial_centres={start}", search={})
+    trial = swept.plan.cells["Base"].finals[0]
+    training = Training(study.cells[0].recipe({}, 0), study.data, Worker())
+    fresh = training.objective.head.centres.norm(dim=1).mean().item()
+    assert fresh == pytest.approx(0.01 * 128**0.5, rel=0.05)
+    norm = fresh if start == "means" else 1
     training.start_from(torch.load(model_of(swept, trial.stage)))
     features = embed(training.backbone, study.data.train, Worker())
     for identity, centre in enumerate(training.objective.head.centres.detach().numpy()):
         own = features[study.data.train.labels.identity == identity]
         mean = (own / np.linalg.norm(own, axis=1, keepdims=True)).mean(0)
-        assert centre == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
+        assert centre / norm == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +239,8 @@ def test_a_new_head_starts_at_the_class_means(swept):
         (["pretrain=model.pt"], "A file goes in `weights`"),
         (["pretrain={backbone: iresnet18}"], "It is the trial's"),
         (["pretrain={head: {margn: 1}}"], "Did you mean 'margin'"),
+        ([STAGE, "pretrain.head.initial_centres=random"], "a stage starts from scratch"),
+        (["head.initial_centres=mean"], "unit_means"),
         (["pretrain={batch_size: 5000}"], "in pretrain, batch_size 5000"),
     ],
 )
