@@ -5,12 +5,33 @@ a group's rate. A *people* rate is the mean of each person's own rate: their err
 of that kind. Someone who is in several groups counts once in each.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from analysis.measures.fairness import Array, spreads
 from analysis.measures.metrics import IDENTITIES, PEOPLE, TOP_SHARE, Measures, group_column
 from analysis.measures.scores import PairCounts, Pairs, Scores
+
+# From this share of a group's mated pairs in one person's hands, weighting people equally steadies
+# a difference in FNMR. Below it nothing is gained: see `benchmarks/person_weights.py`.
+LARGE_SHARE = 0.1
+
+
+def steadier_column(runs: Sequence[Measures], column: str) -> str:
+    """The column by which to compare these runs, which are all on one data set.
+
+    It is the people-weighted form of a TMR, FNMR or FND where one person holds a large share of
+    the mated pairs and every run has that form. The share is the same for every model, so no
+    result decides the choice. FMRs gain too little to change.
+    """
+    if column.partition("/")[0] not in ("tmr", "fnmr", "fnd"):
+        return column
+    if not runs or any(measures.get(PEOPLE + column) is None for measures in runs):
+        return column
+    shares = (value or 0 for name, value in runs[0].items() if name.startswith(TOP_SHARE))
+    return PEOPLE + column if max(shares, default=0) >= LARGE_SHARE else column
 
 
 def person_weights(pairs: Pairs, counts: NDArray[np.int64]) -> Array:

@@ -65,8 +65,11 @@ class Assessment:
         return self.warnings_for("This data set")
 
     def warnings_for(self, name: str) -> list[str]:
-        found = cautions(name, self.measures, self.groups, self.fmr, self.skipped_draws)
-        return [*found, *([] if self.identified else [f"{name} {NO_IDENTITIES}"])]
+        bootstrap = self.intervals.get("fpd"), self.deviations if self.identified else {}
+        found = cautions(self.measures, self.groups, self.fmr, self.skipped_draws, *bootstrap)
+        return [
+            f"{name} {rest}" for rest in (*found, *([] if self.identified else [NO_IDENTITIES]))
+        ]
 
     def result_columns(self) -> Measures:
         known = {f"{name}_fair": mean for name, (mean, _) in self.fair_levels.items()}

@@ -9,8 +9,12 @@ from typing import Any
 
 from analysis.errors import InputError, name_some
 from analysis.fronts.front import SYNTHETIC_NOTE
+from analysis.measures.metrics import metric_of
+from analysis.results.columns import row_label
+from analysis.verdicts.signed_gini import RATES, signed_name
 from orchestrator.commands.data_summary import describe_data, describe_images, print_data
 from orchestrator.console import console, format_bytes, format_hours, print_table
+from orchestrator.planning import power
 from orchestrator.planning.forecast import Forecast
 from orchestrator.planning.plan import CellPlan, Plan
 from orchestrator.planning.planner import Planner
@@ -54,6 +58,7 @@ def summarise(plan: Plan, records: Records) -> dict[str, Any]:
         "stages": _describe_stages(plan),
         "references": list(study.references),
         "postprocess": {name: list(methods) for name, methods in study.data.postprocess.items()},
+        "power": _describe_power(study),
         "runs_left": plan.runs_left(),
         "epochs_left": forecast.epochs_left(),
         "hours_left": forecast.seconds_left() / 3600,
@@ -85,12 +90,33 @@ def _describe_cell(plan: Plan, entry: CellPlan) -> dict[str, Any]:
         "train": describe_images(training_data(cell.data, cell.settings({})).train),
         "search": {key: str(distribution) for key, distribution in cell.space.items()},
         "search_trials": entry.budget,
+        "floor_runs": sum(trial.role == "search" for trial in entry.floor_runs),
+        "confirmed": min(plan.study.search.confirm, entry.budget) if cell.space else 1,
         "seeds": list(plan.study.seeds),
+        "first_seeds": list(plan.study.first_seeds),
         **plan.counts(entry),
         "differences": {
             key: {"baseline": theirs, "cell": ours}
             for key, (theirs, ours) in differences(cell, baseline).items()
         },
+    }
+
+
+def _describe_power(study: Study) -> dict[str, Any] | None:
+    if not study.claims:
+        return None
+    claims = []
+    for claim, by_seeds in power.forecast_claims(study):
+        fmr, metric = study.data.evaluation[claim.dataset].fmr, claim.metric
+        tested = signed_name(metric, fmr) if metric in RATES else metric_of(metric).short
+        detectable = {str(seeds): size for seeds, size in by_seeds.items()}
+        claims.append(claim.model_dump() | {"tested": tested, "detectable": detectable})
+    return {
+        "gives_verdicts": len(study.seeds) > 1,
+        "seeds": list(study.looks),
+        "level": power.claim_level(study),
+        "assumes": power.ASSUMPTION,
+        "claims": claims,
     }
 
 
@@ -121,21 +147,59 @@ def _changes(differences: dict[str, dict[str, str]]) -> list[list[str]]:
     return list(rows.values())
 
 
+def _print_cells(cells: list[dict[str, Any]]) -> None:
+    counts = ("finished", "stopped", "failed", "left")
+    rows = []
+    for cell in cells:
+        trials = f"{cell['floor_runs']}*" if cell["floor_runs"] else str(cell["search_trials"])
+        seeds = " to ".join(dict.fromkeys(str(len(cell[key])) for key in ("first_seeds", "seeds")))
+        ended = (str(cell[key]) for key in counts)
+        rows.append([cell["name"], trials, str(cell["confirmed"]), seeds, *ended])
+    print_table(["Cell", "Trials", "Confirmed", "Seeds", *map(str.capitalize, counts)], rows)
+    if any(cell["floor_runs"] for cell in cells):
+        console.print(
+            "* It searches nothing, but trains once on the search's seed to set the other cells' "
+            "accuracy floor."
+        )
+
+
+def _print_power(forecast: dict[str, Any]) -> None:
+    """Comparisons with the same forecast share a row."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for claim in forecast["claims"]:
+        sizes = ("-" if size is None else f"{size:#.2g}" for size in claim["detectable"].values())
+        ours = row_label(claim["cell"], claim["postprocess"])
+        theirs = row_label(claim["against"], claim["against_postprocess"])
+        key = f"{claim['tested']} on {claim['dataset']}", *sizes
+        alike.setdefault(key, []).append(f"{ours} against {theirs}")
+    console.print()
+    if not forecast["gives_verdicts"]:
+        console.print("With one seed there will be no verdict. Give `seeds` three or more.")
+    if unknown := [key[0] for key in alike if set(key[1:]) == {"-"}]:
+        console.print(f"There is no forecast of what can be detected in {name_some(unknown)}.")
+    rows = [
+        [names[0] if len(names) == 1 else f"{len(names)} comparisons", *key]
+        for key, names in alike.items()
+        if key[0] not in unknown
+    ]
+    if not rows:
+        return
+    console.print("The smallest true difference that gets a verdict four times in five, roughly:")
+    counts = map(int, forecast["claims"][0]["detectable"])
+    titles = [
+        f"{'' if n in forecast['seeds'] else 'If '}{n} seed{'s' if n > 1 else ''}" for n in counts
+    ]
+    print_table(["Comparison", "In", *titles], rows, text_columns=2)
+    console.print(forecast["assumes"])
+    if len(forecast["claims"]) > 1:
+        console.print("Fewer comparisons under `compare` would each detect more.")
+
+
 def _print(summary: dict[str, Any]) -> None:
     console.print(f"{summary['name']}, with output in {summary['output']}\n")
     print_data(summary)
     console.print()
-    counts = ("search_trials", "seeds", "finished", "stopped", "failed", "left")
-    print_table(
-        ["Cell", "Search trials", "Seeds", "Finished", "Stopped", "Failed", "Left"],
-        [
-            [
-                cell["name"],
-                *(str(len(cell[key]) if key == "seeds" else cell[key]) for key in counts),
-            ]
-            for cell in summary["cells"]
-        ],
-    )
+    _print_cells(summary["cells"])
     if summary["stages"]:
         console.print("\nEach pre-training stage runs once, for all the trials that start from it:")
         print_table(
@@ -154,6 +218,8 @@ def _print(summary: dict[str, Any]) -> None:
         elif cell["search"]:
             console.print(f"\n{cell['name']} searches:")
             print_table(["", ""], [list(item) for item in cell["search"].items()], 2)
+    if summary["power"]:
+        _print_power(summary["power"])
     console.print()
     if summary["references"]:
         console.print(f"References, scored on the test sets: {', '.join(summary['references'])}.")

@@ -6,7 +6,12 @@ import numpy as np
 
 from analysis.errors import InputError, name_some
 from analysis.results.columns import VALIDATION
-from analysis.uncertainty.cautions import NO_GROUPS, lacking_pairs, too_few_false_matches
+from analysis.uncertainty.cautions import (
+    NO_GROUPS,
+    lacking_pairs,
+    too_few_false_matches,
+    too_few_people,
+)
 from trainers.data.image_set import ImageSet
 from trainers.data.overlap import describe_naming, find_overlap, repeated
 from trainers.data.study_data import EvaluationSet, StudyData
@@ -47,7 +52,7 @@ def check_data(data: StudyData, refuse_shared: bool) -> list[str]:
         # Only a warning: RFW itself has such names, and they leak nothing into training.
         if twice := repeated(evaluation.images.labels.identity_names):
             warnings.append(f"{name} lists identities under two groups: {name_some(twice)}.")
-        warnings += _thin_pairs(name, evaluation)
+        warnings += _thin_pairs(name, evaluation, is_split_off(evaluation.images, data))
     if VALIDATION in data.evaluation:
         held_out = data.evaluation[VALIDATION].images.labels.group_names
         groups = data.train.labels.group_names
@@ -99,8 +104,8 @@ def _overlaps(data: StudyData) -> tuple[list[str], list[str]]:
     return shared, doubts
 
 
-def _thin_pairs(name: str, evaluation: EvaluationSet) -> Iterator[str]:
-    """Warn where a set has too few groups or pairs, and refuse one that cannot be scored."""
+def _thin_pairs(name: str, evaluation: EvaluationSet, is_split: bool) -> Iterator[str]:
+    """Warn where a set has too few groups, people or pairs, and refuse one without pairs."""
     labels = evaluation.images.labels
     mated, impostor = evaluation.protocol.pair_counts(labels)
     if not mated.sum() or not impostor.sum():
@@ -121,5 +126,13 @@ def _thin_pairs(name: str, evaluation: EvaluationSet) -> Iterator[str]:
     if lacking := [labels.group_names[g] for g in np.flatnonzero((mated == 0) | (impostor == 0))]:
         yield f"{name} {lacking_pairs(lacking)}"
     false_matches = evaluation.protocol.false_match_budget(labels, evaluation.fmr)
-    if few := too_few_false_matches(false_matches, int(impostor.sum()), evaluation.fmr):
-        yield f"{name} {few}"
+    people = {
+        group: len(np.unique(labels.identity[labels.group == index]))
+        for index, group in enumerate(labels.group_names)
+    }
+    remedy = f"Raise `data.{VALIDATION}`" if is_split else "Use a set with more people"
+    few_people = too_few_people(people if labels.identified else {}, f"{remedy}, or merge groups.")
+    few_errors = too_few_false_matches(
+        false_matches, int(impostor.sum()), evaluation.fmr, lacks_people=bool(few_people)
+    )
+    yield from (f"{name} {few}" for few in (few_people, few_errors) if few)

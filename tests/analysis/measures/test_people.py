@@ -1,22 +1,31 @@
 """Rates with people weighted equally, against plain loops."""
 
+import json
 from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from analysis.measures.metrics import PEOPLE_MEASURES
+from analysis.measures.people import steadier_column
 from analysis.measures.rates import measure
 from analysis.measures.scores import Block, reduce_blocks
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import unit_rows
 from analysis.protocols.labels import Labels
 from analysis.protocols.pair_list import PairList
+from analysis.report.tables.measure_tables import measure_tables
+from analysis.report.tables.table import to_markdown
+from analysis.report.view import make_views
 from analysis.results.columns import is_measure
 from analysis.score_files.assess import assess_pairs
 from analysis.uncertainty.resampling import _sides
+from benchmarks import person_weights
+from orchestrator.commands.assessment_output import print_assessment, print_json
+from tests.analysis.simulated import simulated_study
 
 SIZES = [12, 1, 2, 3, 1, 5, 2, 2, 3, 4] * 3
 
@@ -105,3 +114,46 @@ def test_a_threshold_below_the_kept_pairs_leaves_the_people_fmr_undefined():
     block = Block(0, np.linspace(0, 1, 10), np.zeros(10, int), np.arange(10))
     found = measure(reduce_blocks([block], "A", 2, fixed_threshold=0.3, people=10), None)
     assert found["people_fmr"] is None and found["people_fnmr"] == 1
+
+
+def test_runs_are_compared_by_person_only_where_one_person_holds_many_pairs():
+    uneven, even = (AllPairs().score(*faces(s)[:2], 0.05).measure() for s in (SIZES, [3] * 30))
+    older = {name: value for name, value in uneven.items() if not name.startswith("people_")}
+    for column in ("tmr", "fnd", "fnmr/A"):
+        assert steadier_column([uneven, uneven], column) == f"people_{column}"
+        assert steadier_column([even, even], column) == column
+        assert steadier_column([uneven, older], column) == column
+    assert steadier_column([uneven, uneven], "fpd") == "fpd"
+
+
+def test_the_benchmark_sees_its_planted_gain_under_both_weightings():
+    rows = person_weights.simulate(person_weights.SIZES["mild tail"], 2)
+    assert (rows.query("column == 'fnmr/A'")["difference"] < 0).all()
+    assert np.isfinite(person_weights.summarise(rows)).all(axis=None)
+
+
+def test_the_reports_tables_show_them_beside_the_rates_that_they_differ_from():
+    def tables(sizes):
+        def assess(*_):
+            return AllPairs().score(*faces(sizes)[:2], 0.05).assess()
+
+        people = SimpleNamespace(assess=assess, groups=2, identities=15, images=3, seed=0)
+        study = simulated_study(cells=1, groups=2, datasets={"validation": people}, seeds=[0])
+        return measure_tables(make_views(study.findings())[0])
+
+    uneven = tables(SIZES)
+    for kind, count in (("accuracy", 1), ("fairness", 2), ("groups", 4)):
+        assert to_markdown(uneven[kind]).count("<br>by person") == count
+    assert "people_fnd" in set(uneven["fairness"].values["metric"])
+    assert not any("by person" in to_markdown(t).lower() for t in tables([3] * 30).values())
+
+
+def test_an_audit_prints_them_beside_the_rates_by_pair(capsys):
+    found = AllPairs().score(*faces()[:2], 0.05).assess()
+    print_assessment(found, [], ["faces"])
+    rates = (f"{found.measures[name]:.2%}" for name in ("fnmr/A", "people_fnmr/A"))
+    assert f"FNMR of A {' '.join(rates)}" in " ".join(capsys.readouterr().out.split())
+    print_json(found, [])
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["groups"]["A"]["people_fnmr"] == found.measures["people_fnmr/A"]
+    assert printed["people_tmr"] and printed["intervals"]["people_fnd"]
