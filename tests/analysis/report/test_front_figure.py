@@ -102,7 +102,7 @@ def test_intervals_averaged_over_seeds_are_not_drawn_as_the_mean_s():
 def test_a_collapsed_model_is_shown_without_flattening_the_rest():
     results = study(5)
     results.loc[results["config"] == "ArcFace1", ["tmr", "fpd"]] = [0.004, 0.01]
-    figure = rendered(study_front(results, GOALS))
+    figure = rendered(study_front(results, GOALS, of_search=True))
     (axes,) = figure.axes
     assert axes.get_ylim()[0] > 0.6
     assert sum(map(len, lines(axes, "points"))) == 20

@@ -65,7 +65,7 @@ def page(folder):
         page.on("request", lambda request: page.requests_made.append(request.url))
         page.goto((folder / "report.html").as_uri())
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        page.wait_for_function("document.querySelectorAll('.plot .cartesianlayer').length == 2")
+        page.wait_for_function("document.querySelectorAll('.plot .cartesianlayer').length == 4")
         yield page
         browser.close()
 
@@ -73,8 +73,8 @@ def page(folder):
 def test_every_figure_and_table_comes_in_three_formats_and_says_it_is_synthetic(folder):
     names = {path.name for path in folder.iterdir()}
     assert names == {"report.html", "pareto.png", "pareto.pdf", "figures", "tables"}
-    figures = [f"{kind}-i-rfw-i" for kind in ("comparison", "effects", "det", "tails")]
-    figures += ["pareto", "learning-curves"]
+    figures = [f"{kind}-i-rfw-i" for kind in ("comparison", "effects", "det", "tails", "search")]
+    figures += ["pareto", "learning-curves", "search-validation"]
     expected = {f"{name}.{suffix}" for name in figures for suffix in ("pdf", "svg", "png")}
     assert {path.name for path in (folder / "figures").iterdir()} == expected
     for path in folder.glob("figures/*.svg"):
@@ -88,10 +88,11 @@ def test_every_figure_and_table_comes_in_three_formats_and_says_it_is_synthetic(
 
 
 def test_a_csv_table_is_unrounded_and_holds_no_formula(findings, folder):
-    table = pd.read_csv(folder / "tables" / "comparison-i-rfw-i.csv")
+    names = ("comparison-i-rfw-i.csv", "group-comparison-i-rfw-i.csv")
+    table = pd.concat(pd.read_csv(folder / "tables" / name) for name in names)
     expected = findings.comparisons[findings.comparisons["dataset"] == TEST_SET]
-    assert list(table["low"]) == pytest.approx(list(expected["low"]), rel=1e-12)
-    assert set(table["baseline"]) == {"'=ArcFace"}
+    assert sorted(table["low"]) == pytest.approx(sorted(expected["low"]), rel=1e-12)
+    assert set(table["baseline"]) == {"'=ArcFace", "'=ArcFace + score_norm"}
 
 
 def test_all_latex_tables_compile_and_fit(folder):
@@ -122,7 +123,7 @@ def test_the_page_is_offline_whole_and_silent(page, folder):
 def test_the_conclusion_comes_first_and_test_sets_before_validation(page, findings):
     first = page.locator("section").first.text_content()
     assert all(sentence in first for sentence in [*findings.conclusion, *findings.warnings])
-    titles = page.locator(".gtitle").all_text_contents()
+    titles = page.locator("#front .gtitle").all_text_contents()
     assert titles == [f"{TEST_SET} (synthetic)", "validation (synthetic)"]
     assert "fairsweep ui" in page.locator("#front").text_content()
 
@@ -136,7 +137,7 @@ def test_names_stay_text(page, findings):
 
 
 def test_the_comparison_table_shows_what_was_found(page, findings):
-    expected = findings.comparisons[findings.comparisons["dataset"] == TEST_SET]
+    expected = findings.comparisons.query("dataset == @TEST_SET and metric in ['tmr', 'fpd']")
     rows = page.locator("#table-comparison-i-rfw-i tbody tr").all()
     for row, found in zip(rows, expected.itertuples(), strict=True):
         *_, difference, detectable, verdict = row.locator("td").all_inner_texts()

@@ -68,11 +68,13 @@ def test_the_interval_of_a_ratio_may_run_off_the_panel(findings):
     assert 4 < axes.get_xlim()[1] < 12
 
 
-def test_a_post_processed_search_trial_is_drawn_only_on_the_front(findings):
-    points = findings.fronts[1].points
-    points = points.assign(role="search", on_front=points["cell"] == "Method 0")
-    rows = lay_out(replace(findings.fronts[1], points=points), {})[0].rows
-    assert set(rows["label"]) == {"Method 0", "Method 0 + score_norm", "Method 1"}
+def test_search_trials_have_a_figure_of_their_own_and_are_raw():
+    findings = simulated_findings(cells=2, search_trials=3, postprocess=["score_norm"])
+    confirmed, searched = (
+        lay_out(fronts[0], {})[0].rows for fronts in (findings.fronts, findings.search_fronts)
+    )
+    assert set(confirmed["role"]) == {"final"} and "score_norm" in set(confirmed["postprocess"])
+    assert "search" in set(searched["role"]) and set(searched["postprocess"]) == {"none"}
 
 
 def test_a_poor_model_within_the_scale_is_not_called_off_it(findings):
@@ -86,7 +88,8 @@ def test_the_forest_plot_puts_each_interval_beside_its_model(findings):
     view = make_views(findings)[0]
     panels = comparison_figure(view).axes
     names = [label.get_text().strip("†* ") for label in panels[0].get_yticklabels()]
-    for axes, metric in zip(panels, findings.study.objectives, strict=True):
+    # The declared measure comes first.
+    for axes, metric in zip(panels, ["fpd", "tmr", "fnd"], strict=True):
         bars = [bar.tolist() for group in axes.collections for bar in group.get_segments()]
         rows = findings.comparisons.query(f"dataset == 'unseen' and metric == '{metric}'")
         assert len(rows) == 3
@@ -158,5 +161,5 @@ def test_a_study_with_no_finished_trial_has_a_report(tmp_path):
     notes = study.summary().model_copy(update={"runs": runs, "evidence": {}})
     write_report(analyse(notes, study.results().assign(status="failed"), study.files.get), tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "2 runs: out of memory" in page and "No trial has finished" in page
+    assert "2 runs: out of memory" in page and "No final run has finished" in page
     assert 'id="measures"' not in page and (tmp_path / "pareto.png").exists()
