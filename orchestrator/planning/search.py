@@ -29,6 +29,7 @@ from trainers.identifiers import derive_seed, random_stream
 
 _REDRAWS = 1000
 _RECENT_TRIALS, _BEST_OLDER_TRIALS = 150, 50
+_LEAST_SHORTFALL = 1e-3
 
 
 def propose(plan: Plan, entry: CellPlan) -> Values:
@@ -41,10 +42,12 @@ def propose(plan: Plan, entry: CellPlan) -> Values:
 
     # Seeded from the trial's number: a fixed seed would repeat the first points on every resume.
     seed = derive_seed(study.search.seed, len(entry.search))
+    at_random = min(10, max(4, cell.budget // 3))
     sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
     if study.search.sampler == "tpe":
-        at_random = min(10, max(4, cell.budget // 3))
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=at_random)
+    elif study.search.sampler == "gp":
+        sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=at_random)
     optuna_study = rebuild(plan, entry, sampler)
     if not entry.search:
         return cell.fit({}, otherwise=_ask(optuna_study)) or {}
@@ -80,9 +83,10 @@ def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -
     values = {
         t: row.tolist() for t, row in zip(scored, table, strict=True) if np.isfinite(row).all()
     }
-    optuna_study.add_trials(
-        _frozen(trial, entry.cell, distributions, values.get(trial), min_tmr) for trial in history
-    )
+    told = [_frozen(t, entry.cell, distributions, values.get(t), min_tmr) for t in history]
+    if isinstance(sampler, optuna.samplers.GPSampler):
+        told = _with_every_key(_pruned_as_worst(told, directions), distributions)
+    optuna_study.add_trials(told)
     return optuna_study
 
 
@@ -122,6 +126,58 @@ def _frozen(
     return optuna.create_trial(
         state=TrialState.PRUNED, constraints={"tmr_floor": shortfall}, **point
     )
+
+
+def _pruned_as_worst(
+    trials: list[FrozenTrial], directions: Sequence[StudyDirection]
+) -> list[FrozenTrial]:
+    """Stopped and failed trials as finished ones: under the floor, and the worst in each objective.
+
+    The Gaussian process ignores PRUNED trials, so it would keep returning to where they ended.
+    Their values stay on the scale of the others, whose differences it would otherwise lose.
+    """
+    finished = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    worst, shortfall = [0.0] * len(directions), 1.0
+    if finished:
+        columns = zip(*(trial.values for trial in finished), strict=True)
+        worst = [
+            min(column) if direction == StudyDirection.MAXIMIZE else max(column)
+            for direction, column in zip(directions, columns, strict=True)
+        ]
+        shortfalls = [trial.constraints["tmr_floor"] for trial in finished]
+        shortfall = max(*shortfalls, float(np.std(shortfalls)), _LEAST_SHORTFALL)
+    return [
+        optuna.create_trial(
+            values=worst,
+            constraints={"tmr_floor": shortfall},
+            params=trial.params,
+            distributions=trial.distributions,
+        )
+        if trial.state == TrialState.PRUNED
+        else trial
+        for trial in trials
+    ]
+
+
+def _with_every_key(
+    trials: list[FrozenTrial], distributions: dict[str, BaseDistribution]
+) -> list[FrozenTrial]:
+    """Each trial with a random value for the keys that it lacks, such as K without hard sampling.
+
+    The Gaussian process only models the keys that all trials have. One fixed stand-in would leave
+    the key's other values looking unexplored where they mean nothing.
+    """
+    scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    return [
+        optuna.create_trial(
+            state=trial.state,
+            values=trial.values,
+            constraints=trial.constraints,
+            params=scratch.ask(distributions).params | trial.params,
+            distributions=distributions,
+        )
+        for trial in trials
+    ]
 
 
 def _ask(optuna_study: optuna.Study, short: bool = True) -> Picker:
