@@ -57,13 +57,13 @@ def people_measures(scores: Scores, threshold: float) -> Measures:
         summed = np.bincount(errors["group"], person_weights(errors, pairs), len(scores.groups))
         people = np.count_nonzero(pairs, axis=1)
         # Rounding can take a sum of weights just past the number of people.
-        summed = np.minimum(summed, people)
+        rated: Array = np.minimum(summed, people, dtype=float)
         if rate == "fmr" and threshold <= scores.tail_floor:
             # A threshold that was given can lie below the impostor pairs that were kept.
-            summed = np.full(len(people), np.nan)
-        found |= _shares(PEOPLE + rate, summed, people, scores.groups)
+            rated = np.full(len(people), np.nan)
+        found |= _shares(PEOPLE + rate, rated, people, scores.groups)
         found[PEOPLE + differential] = float(
-            spreads(summed[people > 0] / people[people > 0])["gini"]
+            spreads(rated[people > 0] / people[people > 0])["gini"]
         )
     found[f"{PEOPLE}tmr"] = 1 - found[f"{PEOPLE}fnmr"]
     defined = {name: None if np.isnan(value) else value for name, value in found.items()}

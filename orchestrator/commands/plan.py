@@ -92,7 +92,7 @@ def _describe_cell(plan: Plan, entry: CellPlan) -> dict[str, Any]:
         "search_trials": entry.budget,
         "floor_runs": sum(trial.role == "search" for trial in entry.floor_runs),
         "confirmed": min(plan.study.search.confirm, entry.budget) if cell.space else 1,
-        "seeds": list(plan.study.seeds),
+        "seeds": list(_possible_seeds(plan.study, cell.name)),
         "first_seeds": list(plan.study.first_seeds),
         **plan.counts(entry),
         "differences": {
@@ -100,6 +100,13 @@ def _describe_cell(plan: Plan, entry: CellPlan) -> dict[str, Any]:
             for key, (theirs, ours) in differences(cell, baseline).items()
         },
     }
+
+
+def _possible_seeds(study: Study, cell: str) -> Sequence[int]:
+    """Further seeds go only to the cells of a claim, and to their baselines."""
+    compared = {name for claim in study.claims for name in (claim.cell, claim.against)}
+    compared |= {study.baselines.get(name) or name for name in compared}
+    return study.seeds if cell in compared else study.first_seeds
 
 
 def _describe_power(study: Study) -> dict[str, Any] | None:

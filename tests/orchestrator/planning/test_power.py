@@ -81,8 +81,9 @@ def test_plan_forecasts_each_declared_comparison(tmp_path, capsys):
 
 def test_plan_shows_adaptive_seeds_candidates_and_the_baselines_floor_run(tmp_path, capsys):
     search = {"trials": 4, "confirm": 2, "space": {"pair_loss.k": {"low": 2, "high": 9}}}
-    _, printed = planned(tmp_path, capsys, seeds={"start": 3, "max": 10}, search=search)
-    assert "Base 1* 1 3 to 10 0 0 0 11 Mine 4 2 3 to 10 0 0 0 17" in printed
+    keys = {"seeds": {"start": 3, "max": 10}, "compare": [{"method": "Mine", "against": "Base"}]}
+    _, printed = planned(tmp_path, capsys, search=search, **keys)
+    assert "Base 1* 1 3 to 10 0 0 0 11 Mine 4 2 3 to 10 0 0 0 17 Longer 0 1 3 0 0 0 3" in printed
     assert "trains once on the search's seed" in printed
 
 
