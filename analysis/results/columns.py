@@ -121,8 +121,7 @@ def results_table(
             kinds = {type(value) for value in values if value is not None}
             dtype = "Int64" if kinds == {int} else "string" if str in kinds else float
             varying[key] = pd.Series(values, dtype=object).astype(dtype)
-    # The copy joins the columns that were converted one by one. pandas warns of many loose ones.
-    return pd.concat([table, pd.DataFrame(varying)], axis=1).copy()
+    return pd.concat([table, pd.DataFrame(varying)], axis=1)
 
 
 def row_label(cell: str, postprocess: str) -> str:
