@@ -88,14 +88,15 @@ def fine_tune(recipe: Recipe, data: StudyData, folder: Path) -> dict[str, float]
         for _ in range(recipe.settings["epochs"]):
             training.run_epoch()
     cosines = functional.cosine_similarity(first, head.class_vectors().detach()).clamp(-1, 1)
-    found = {"turn": cosines.acos().rad2deg().mean().item(), "clipped": sum(clipped) / len(clipped)}
+    found: dict[str, Any] = {
+        "turn": cosines.acos().rad2deg().mean().item(),
+        "clipped": sum(clipped) / len(clipped),
+    }
+    scorer = block_scorer(worker.device)
     for name, each in data.evaluation.items():
-        embeddings, scorer = (
-            embed(training.backbone, each.images, worker),
-            block_scorer(worker.device),
-        )
+        embeddings = embed(training.backbone, each.images, worker)
         measures = each.protocol.score(embeddings, each.images.labels, each.fmr, scorer).measure()
-        found |= {f"{name} {metric}": float(measures[metric]) for metric in ("tmr", "fpd")}
+        found |= {f"{name} {metric}": measures[metric] for metric in ("tmr", "fpd")}
     return found
 
 
@@ -111,6 +112,12 @@ def runs(experiment: str, seeds: int, folder: Path) -> Iterator[dict[str, Any]]:
                 if not (path := folder / f"{recipe.id}.json").exists():
                     path.write_text(json.dumps(fine_tune(recipe, study.data, folder)))
                 yield {"row": row, "method": cell.name, "seed": seed} | json.loads(path.read_text())
+
+
+def less_baseline(table: pd.DataFrame) -> pd.DataFrame:
+    """The other methods' measures less ArcFace's in the same row and on the same seed."""
+    others, baseline = table.drop(index="ArcFace", level="method"), table.xs("ArcFace", level=1)
+    return others - baseline.reindex(others.index.droplevel("method")).to_numpy()
 
 
 def summary(table: pd.DataFrame) -> str:
@@ -135,15 +142,7 @@ def main() -> None:
             table = table.set_index(["row", "method", "seed"])
             print(f"\n{experiment}: means of {options.seeds} seeds\n{summary(table)}", flush=True)
             if len(EXPERIMENTS[experiment][0]) > 1:
-                paired = (
-                    table
-                    - table.xs("ArcFace", level="method")
-                    .reindex(table.index.droplevel("method"))
-                    .to_numpy()
-                )
-                paired = paired.drop(index="ArcFace", level="method").drop(
-                    columns=["turn", "clipped"]
-                )
+                paired = less_baseline(table.drop(columns=["turn", "clipped"]))
                 print(f"\nless ArcFace on the same seed\n{summary(paired)}", flush=True)
 
 

@@ -23,7 +23,6 @@ _STEPS = {"loop": "the training loop", "embedding": "the embeddings that the hea
 _NEW_DEFAULTS = {
     INITIAL_CENTRES: "a fine-tuned head now starts its centres at a fresh head's norm",
     "pretrain.head.scale": "a stage now takes the trial's scale",
-    "pretrain.head.margin": "a stage now takes the trial's margin",
 }
 
 

@@ -149,19 +149,16 @@ def stack(below: Layer, above: Layer, keep: Collection[str] = ()) -> Layer:
 
 
 def lent_to_stage(layer: Layer) -> Layer:
-    """The head's scale and margin that a cell's stage takes unless it sets its own.
+    """The head's scale that a cell's stage takes unless it sets its own.
 
-    They come from the lowest layer that sets a scale, and otherwise from the lowest of all, so that
-    cells which vary them still share one stage. A variant with a stage of its own is the lowest.
-    A margin passes only between heads of the same name, since each head reads it in its own way.
+    It comes from the lowest layer that sets one, so that cells which vary it still share a stage.
+    For a variant with a stage of its own, the layers start at that variant.
     """
     views = (*getattr(layer, "earlier", ())[_TRIAL_DEPTH:], layer)
     if len(views) > 1 and views[1]["pretrain"] is not views[0]["pretrain"]:
         views = views[1:]
-    lender = next((view for view in views if "head.scale" in view), views[0])
-    is_alike = lender["head"].value == layer[STAGE + "head"].value
-    keys = ("head.scale", "head.margin") if is_alike else ("head.scale",)
-    return {STAGE + key: lender[key] for key in keys if key in lender}
+    scales = [view["head.scale"] for view in views if "head.scale" in view]
+    return {STAGE + "head.scale": scales[0]} if scales else {}
 
 
 def _component_name(kind: str, value: Any, place: str) -> str | None:

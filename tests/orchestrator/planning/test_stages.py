@@ -84,21 +84,19 @@ def stage_heads(study):
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ([], (16, 0.2)),
-        (["head.scale=8", "head.margin=0.1"], (8, 0.1)),
-        (["pretrain.head.scale=64"], (64, 0.2)),
+        ([], (16, 0.5)),
+        (["head.scale=8", "head.margin=0.1"], (8, 0.5)),
+        (["pretrain.head.scale=64"], (64, 0.5)),
         (["pretrain.head.margin=0.3"], (16, 0.3)),
         (["pretrain.head=cosface"], (16, 0.4)),
-        (["head={name: cosface, margin: 0.1}"], (16, 0.5)),
-        (["head={name: cosface, margin: 0.1}", "pretrain.head=cosface"], (16, 0.1)),
         (["head=sphereface", "variants={A: {}, B: {head: arcface}}"], (16, 0.5)),
-        (["variants={A: {}, B: {head.scale: 32}, C: {head: adaface}}"], (16, 0.2)),
-        (["variants={A: {}, B: {}}", "variants.B.head.margin=0.4"], (16, 0.2)),
-        (["ablate.head.scale=[8, 32]"], (16, 0.2)),
-        (["search={trials: 2, space: {head.scale: [8, 32], head.margin: [0.1, 0.3]}}"], (16, 0.2)),
+        (["variants={A: {}, B: {head.scale: 32}, C: {head: adaface}}"], (16, 0.5)),
+        (["variants={A: {}, B: {}}", "variants.B.head.scale=8"], (16, 0.5)),
+        (["ablate.head.scale=[8, 32]"], (16, 0.5)),
+        (["search={trials: 2, space: {head.scale: [8, 32], head.margin: [0.1, 0.3]}}"], (16, 0.5)),
     ],
 )
-def test_all_cells_share_a_stage_with_the_scale_and_margin_of_trial(tmp_path, overrides, expected):
+def test_all_cells_share_a_stage_with_the_scale_of_trial(tmp_path, overrides, expected):
     heads = stage_heads(small_study(tmp_path, "pretrain.epochs=1", *overrides))
     assert set().union(*heads.values()) == {expected}
 
@@ -106,7 +104,7 @@ def test_all_cells_share_a_stage_with_the_scale_and_margin_of_trial(tmp_path, ov
 def test_a_variants_own_stage_takes_the_variants_scale(tmp_path):
     variants = {"A": {}, "B": {"pretrain": {"epochs": 2}, "head.scale": 32}}
     study = small_study(tmp_path, "pretrain.epochs=1", variants=variants)
-    assert stage_heads(study) == {"A": {(16, 0.2)}, "B": {(32, 0.2)}}
+    assert stage_heads(study) == {"A": {(16, 0.5)}, "B": {(32, 0.5)}}
 
 
 @pytest.mark.parametrize(
@@ -126,17 +124,13 @@ def test_a_stage_follows_a_later_layers_scale_if_trial_has_none(tmp_path, overri
 def test_a_lent_value_gives_the_id_of_the_same_value_written_out(tmp_path):
     lent, written = (
         small_study(tmp_path, "pretrain.epochs=1", *more).cells[0].recipe({}, 0)
-        for more in ([], ["pretrain.head={scale: 16, margin: 0.2}"])
+        for more in ([], ["pretrain.head.scale=16"])
     )
     assert lent.id == written.id
 
 
 def test_plan_names_the_keys_that_keep_a_stage_with_the_former_defaults(tmp_path):
-    former = [
-        "head.initial_centres=unit_means",
-        "pretrain.head.scale=64.0",
-        "pretrain.head.margin=0.5",
-    ]
+    former = ["head.initial_centres=unit_means", "pretrain.head.scale=64.0"]
 
     def named(*overrides):
         planner = new_planner(small_study(tmp_path, "pretrain.epochs=1", *overrides))
