@@ -253,7 +253,8 @@ def _average_seeds(rows: pd.DataFrame, measures: list[str], goals: list[str]) ->
     ends += [f"{name}_{end}" for name in goals for end in ("low", "high")]
     means.loc[seeds > 1, means.columns.intersection(ends)] = np.nan
     # A table that was averaged already may bring its own spread.
-    return means.join(spread.drop(columns=measures, errors="ignore")).assign(seeds=seeds)
+    spread = spread.drop(columns=measures, errors="ignore")
+    return pd.concat([means, spread, seeds.rename("seeds")], axis=1).copy()
 
 
 def _cell_configurations(rows: pd.DataFrame, settings: list[str]) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from analysis.measures.fairness import Array
+from analysis.measures.people import steadier_column
 from analysis.results.columns import VALIDATION
 from analysis.verdicts.final_runs import FinalRuns, Finals, shared_seeds
 from analysis.verdicts.paired_test import Difference, paired_difference
@@ -43,6 +44,11 @@ class Contrast:
     @property
     def groups(self) -> tuple[str, ...]:
         return self.ours[0].first.groups
+
+    def steadier(self, name: str) -> str:
+        """This result column, or its people-weighted form if one person holds many of the pairs."""
+        runs = [run for each in (*self.ours, *self.theirs) for run in each.by_seed.values()]
+        return steadier_column([run.measures for run in runs], name)
 
     def sides(self, quantity: Quantity) -> tuple[Array, Array]:
         ours, theirs = (

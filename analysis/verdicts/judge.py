@@ -25,6 +25,10 @@ _MAY_BE_REVERSED = (
     "only have changed direction."
 )
 
+_DEPENDS_ON_WEIGHTS = (
+    "With people weighted equally the difference is clear, but over pairs it goes the other way."
+)
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -44,13 +48,14 @@ class Judgement:
 def tested_difference(contrast: Contrast, measure: str) -> Difference:
     if measure in RATES:
         return SignedGini(contrast, measure).difference()
-    return contrast.difference(column(measure))
+    return contrast.difference(column(contrast.steadier(measure)))
 
 
 def judge(contrast: Contrast, measure: str, alpha: float, floors: Sequence[str] = ()) -> Judgement:
     """`alpha` is this verdict's share of the family's. `floors` are sentences on missed floors."""
     metric, fmr = metric_of(measure), contrast.ours[0].first.fmr or 0
     name = signed_name(measure, fmr) if measure in RATES else metric.short
+    name += " by person" if contrast.steadier(measure) != measure else ""
     if not contrast.seeds or np.isnan(means := contrast.means(measure)).any():
         return Judgement(name)
     found = tested_difference(contrast, measure)
@@ -59,6 +64,8 @@ def judge(contrast: Contrast, measure: str, alpha: float, floors: Sequence[str] 
         resized = SignedGini(contrast, measure).size_change().sign(_REVERSAL_ALPHA)
         if not sign == resized == np.sign(means[0] - means[1]):
             sign, flags = 0, [_MAY_BE_REVERSED]
+    elif sign and sign != np.sign(means[0] - means[1]):
+        sign, flags = 0, [_DEPENDS_ON_WEIGHTS]
     verdict = UNTESTED if found.seeds < 2 or np.isnan(reach) else UNDECIDED
     if sign:
         verdict = BETTER if (sign > 0) == metric.higher_is_better else WORSE

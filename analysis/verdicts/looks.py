@@ -23,7 +23,7 @@ _EARLY_SHARE = 0.2
 _BENEFIT_OF_THE_DOUBT = 0.8
 
 
-def alpha_share(looks: Sequence[int], seeds: int = 0) -> float:
+def alpha_share(looks: Sequence[int]) -> float:
     """The share of its level that a verdict gets. Fixed seeds have one look, and get it all."""
     return 1 - _EARLY_SHARE if len(looks) > 1 else 1
 

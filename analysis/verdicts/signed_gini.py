@@ -43,9 +43,13 @@ class SignedGini:
     metric: str
 
     @cached_property
+    def _rate(self) -> str:
+        return self.contrast.steadier(RATES[self.metric])
+
+    @cached_property
     def groups(self) -> list[str]:
         """Those that have the rate."""
-        values, rate = self.contrast.ours[0].first.values, RATES[self.metric]
+        values, rate = self.contrast.ours[0].first.values, self._rate
         return [g for g in self.contrast.groups if values.get(group_column(rate, g)) is not None]
 
     @cached_property
@@ -71,7 +75,7 @@ class SignedGini:
 
     def _shares(self, runs: FinalRuns, seeds: Sequence[int]) -> Array:
         """Each group's rate over the sum of the rates, as [seed, 1 + replicates, group]."""
-        columns = (group_column(RATES[self.metric], group) for group in self.groups)
+        columns = (group_column(self._rate, group) for group in self.groups)
         rates = np.stack([runs.samples(column, seeds) for column in columns], axis=-1)
         total = rates.sum(axis=-1, keepdims=True)
         return rates / np.where(total > 0, total, np.nan)

@@ -9,7 +9,6 @@ from functools import lru_cache
 import numpy as np
 
 from analysis.fronts.floors import GroupsBelowFloor
-from analysis.measures.metrics import BAND
 from analysis.results.claims import Claim
 from analysis.results.columns import CANDIDATE, RAW, VALIDATION
 from analysis.uncertainty.assessment import UNREADABLE, Assessment
@@ -17,6 +16,7 @@ from analysis.verdicts import harm, looks
 from analysis.verdicts.contrast import Contrast, column
 from analysis.verdicts.final_runs import FinalRuns, Finals
 from orchestrator.planning.plan import Plan, Trial
+from orchestrator.planning.ranking import steady_column
 from orchestrator.store.records import Records
 
 _ASSESSMENTS_KEPT = 512
@@ -35,7 +35,7 @@ class StoredEvidence:
         """The standard error, over validation identities, of two trials' difference in a metric."""
         if not (contrast := self._contrast(trial, other)):
             return 0.0
-        name = BAND + metric if BAND + metric in trial.measures[VALIDATION] else metric
+        name = steady_column([each.measures[VALIDATION] for each in (trial, other)], metric)
         return float(np.nan_to_num(contrast.difference(column(name)).bootstrap_variance) ** 0.5)
 
     def harms_a_group(self, trial: Trial, baseline: Trial, share: float) -> bool:

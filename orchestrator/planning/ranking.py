@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 
 from analysis.fronts.front import non_dominated
 from analysis.measures.metrics import BAND, METRICS, Measures
+from analysis.measures.people import steadier_column
 from search_spaces.study import Study
+
+# The standard errors by which a more accurate trial may be worse in `select`, and still be picked.
+# A whole one gives up too much of the gain: see "Search" in docs/results.md.
+ALLOWANCE = 0.5
 
 
 def to_confirm(
@@ -22,8 +27,8 @@ def to_confirm(
     """The trials to train again on the final seeds: the pick, then others spread along the front.
 
     The front is that of the trials above the floors. The pick is its most accurate member whose
-    `select` measure is within one standard error of the best. If no trial is above the floors, it
-    is the most accurate trial.
+    `select` measure is within half a standard error of the best. If no trial is above the floors,
+    it is the most accurate trial.
     """
     tmr, costs = steady(results, "tmr"), _costs(results, study.objectives)
     costs[~(_column(results, "tmr") >= (min_tmr or 0))] = np.nan
@@ -38,7 +43,9 @@ def to_confirm(
     choice = _costs(results, [study.select])[:, 0]
     best = front[np.lexsort((-tmr[front], choice[front]))[0]]
     more_accurate = (trial for trial in front if tmr[trial] > tmr[best])
-    as_good = [t for t in more_accurate if choice[t] - choice[best] <= noise_between(t, best)]
+    as_good = [
+        t for t in more_accurate if choice[t] - choice[best] <= ALLOWANCE * noise_between(t, best)
+    ]
     chosen = [max(as_good, key=tmr.__getitem__, default=best)]
     places = costs / np.where((span := np.ptp(costs[front], axis=0)) > 0, span, 1)
     while len(chosen) < study.search.confirm and (rest := [t for t in front if t not in chosen]):
@@ -53,9 +60,14 @@ def has_band(measures: Measures) -> bool:
 
 
 def steady(results: Sequence[Measures], metric: str) -> NDArray[np.float64]:
-    """The low-noise form of a metric, which is its band's where all these trials have that."""
-    has_all = all(BAND + metric in measures for measures in results)
-    return _column(results, BAND + metric if has_all else metric)
+    return _column(results, steady_column(results, metric))
+
+
+def steady_column(results: Sequence[Measures], metric: str) -> str:
+    """A metric's low-noise form: by person where a few people hold the pairs, else its band's."""
+    if (weighted := steadier_column(results, metric)) != metric:
+        return weighted
+    return BAND + metric if all(BAND + metric in measures for measures in results) else metric
 
 
 def promotion_order(study: Study, results: Sequence[Measures]) -> list[int]:

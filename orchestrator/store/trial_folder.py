@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from analysis.io.atomic import DRAFT_SUFFIX
 from analysis.measures.metrics import Measures
+from analysis.measures.rates import with_derived
 from orchestrator.store.files import DamagedRecordError, Files, commit_of
 from trainers.recipe import MODEL, RECIPE, Recipe
 
@@ -99,7 +100,10 @@ class TrialFolder:
         failures = filter(None, (self._read(n) for n in records if n.startswith("failures/")))
         promotions = (n[len(_PROMOTION) : -5] for n in records if n.startswith(_PROMOTION))
         state = TrialState(
-            measures={(entry["epoch"], entry["scoring"]): entry["measures"] for entry in metrics},
+            measures={
+                (entry["epoch"], entry["scoring"]): with_derived(entry["measures"])
+                for entry in metrics
+            },
             failures=sorted((Failure(**entry) for entry in failures), key=lambda entry: entry.time),
             promoted_to=max((int(epoch) for epoch in promotions if epoch.isdecimal()), default=0),
         )

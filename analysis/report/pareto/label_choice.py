@@ -36,7 +36,8 @@ def label_marks(
 ) -> tuple[list[Label], float]:
     """The labels that fit, and how cluttered the result is."""
     scale = AREA / (limits[1] - limits[0])
-    wanted = rows[marks["text"] != ""].assign(is_raw=lambda rows: rows["postprocess"] == RAW)
+    wanted = rows[marks["text"] != ""].copy()
+    wanted["is_raw"] = wanted["postprocess"] == RAW
     wanted = wanted.sort_values(["is_raw", "on_front"], ascending=False, kind="stable")
     picks = wanted[wanted["role"] != "search"][:_MAX_LABELS]
     trials = marks.loc[wanted.index[wanted["role"] == "search"]].sort_values("x").index
