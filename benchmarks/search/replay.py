@@ -35,8 +35,10 @@ RANGES = ("optimizer.lr", "head.scale", "pair_loss.weight")
 RANDOM_TRIALS = 30
 STRATEGIES: dict[str, dict[str, Any]] = {
     "random": {"sampler": "random"},
-    "tpe": {},
-    "tpe, early_stop: true": {"early_stop": True},
+    "tpe": {"sampler": "tpe"},
+    "gp": {"sampler": "gp"},
+    "tpe, early_stop: true": {"sampler": "tpe", "early_stop": True},
+    "gp, early_stop: true": {"sampler": "gp", "early_stop": True},
     "rung 0.25, keep 0.33": {"early_stop": {"rungs": [0.25], "keep": 0.33}},
     "rung 0.25, keep 0.15": {"early_stop": {"rungs": [0.25], "keep": 0.15}},
     "rung 0.33, keep 0.2": {"early_stop": {"rungs": [0.33], "keep": 0.2}},
@@ -113,6 +115,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", action="append", choices=STRATEGIES)
+    parser.add_argument("--processes", type=int, help="Default: one for each core.")
     options = parser.parse_args()
     curves = Pool().curves
     print(f"{len(curves)} configurations. Rank correlation of each epoch with the last:")
@@ -127,7 +130,7 @@ def main() -> None:
         f"\nShare of the pool's hypervolume (mean ± standard error over {len(seeds)} seeds) after"
     )
     print(f"{'':24}", *(f"{mark:>6} epochs" for mark in marks), f" epochs to random's at {budget}")
-    with ProcessPoolExecutor() as processes:
+    with ProcessPoolExecutor(options.processes) as processes:
         for name in dict.fromkeys(["random", *(options.only or STRATEGIES)]):
             runs = np.stack(list(processes.map(replay, repeat(STRATEGIES[name]), seeds)))
             mean, error = runs.mean(0), runs.std(0, ddof=1) / np.sqrt(len(runs))
