@@ -45,7 +45,7 @@ def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], by
     return Findings(
         study=study,
         results=results,
-        conclusion=conclusion(study, comparisons, estimates, fronts[0]),
+        conclusion=conclusion(study, comparisons, estimates, fronts[0], finals),
         warnings=list(dict.fromkeys(_warnings(study, finals, evidence))),
         fronts=fronts,
         search_fronts=search_fronts(results, study.objectives, study.datasets),

@@ -59,7 +59,14 @@ def exploratory_comparisons(
     """Every objective and group rate, for the declared pairs and for each cell and its baseline."""
     declared = _declared(study, finals)
     known = {_identity(*each) for each in declared}
-    pairs = [*((runs, other) for runs, other, _ in declared), *_against_baselines(study, finals)]
+    on_every_set = (
+        _runs_of(claim.model_copy(update={"dataset": name}), finals)
+        for name in study.datasets
+        for claim in study.declared
+    )
+    pairs = [*_against_baselines(study, finals), *(each[:2] for each in on_every_set if each)]
+    # A pair that was declared the other way round is explored against its baseline only.
+    pairs = [pair for n, pair in enumerate(pairs) if pair[::-1] not in pairs[:n]]
     wanted = [
         (runs, other, metric)
         for runs, other in dict.fromkeys(pairs)
@@ -82,9 +89,19 @@ def _declared(study: StudySummary, finals: Finals) -> list[_Wanted]:
     return [found for claim in study.declared if (found := _runs_of(claim, finals))]
 
 
-def _runs_of(claim: Claim, finals: Finals) -> _Wanted | None:
+def is_same_model(claim: Claim, finals: Finals) -> bool:
+    """Two cells can come to one configuration, and then there is nothing to compare."""
+    runs, other = _sides(claim, finals)
+    return bool(runs and other and not _differ(runs, other))
+
+
+def _sides(claim: Claim, finals: Finals) -> tuple[FinalRuns | None, FinalRuns | None]:
     runs = finals.get((claim.dataset, claim.cell, claim.postprocess))
-    other = finals.get((claim.dataset, claim.against, claim.against_postprocess))
+    return runs, finals.get((claim.dataset, claim.against, claim.against_postprocess))
+
+
+def _runs_of(claim: Claim, finals: Finals) -> _Wanted | None:
+    runs, other = _sides(claim, finals)
     return (runs, other, claim.metric) if runs and other and _differ(runs, other) else None
 
 
@@ -136,7 +153,7 @@ def _row(
     contrast = contrast_of(runs, other, finals, study.baselines)
     alpha = FAMILY_ALPHA / family_size * alpha_share(study.looks)
     missed = floors.get((runs.dataset, runs.label), [])
-    judged = judge(contrast, metric, alpha, missed)
+    judged = judge(contrast, metric, alpha, missed, floors.get((other.dataset, other.label), []))
     return asdict(judged) | {
         "dataset": runs.dataset,
         "label": runs.label,

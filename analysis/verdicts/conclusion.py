@@ -9,7 +9,9 @@ from analysis.fronts.front import SYNTHETIC_NOTE, Front
 from analysis.measures.metrics import DEPLOYED, format_rate, metric_of
 from analysis.results.columns import RAW, VALIDATION
 from analysis.results.study_summary import StudySummary
-from analysis.verdicts.comparisons import DECLARED
+from analysis.verdicts.comparisons import DECLARED, is_same_model
+from analysis.verdicts.contrast import Contrast
+from analysis.verdicts.final_runs import FinalRuns, Finals
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
 
 _MAX_DECLARED, _MAX_EXPLORATORY = 6, 3
@@ -20,10 +22,16 @@ _NAMES = {name: name.upper() for name in ("tmr", "fpd", "fnd")} | {
 }
 # A deployed FMR is reported if it is this many times above or below its target.
 _OFF_TARGET = 1.25
+# By data set and label.
+_ByLabel = dict[tuple[str, str], FinalRuns]
 
 
 def conclusion(
-    study: StudySummary, comparisons: pd.DataFrame, estimates: pd.DataFrame, front: Front
+    study: StudySummary,
+    comparisons: pd.DataFrame,
+    estimates: pd.DataFrame,
+    front: Front,
+    finals: Finals,
 ) -> list[str]:
     """The declared comparisons first, then exploratory findings, then the front."""
     sentences = [SYNTHETIC_NOTE] if study.synthetic else []
@@ -39,7 +47,7 @@ def conclusion(
             "any difference. A verdict needs two finished `seeds`, and more find smaller gains."
         )
     else:
-        sentences += _verdicts(study, comparisons, estimates)
+        sentences += _verdicts(study, comparisons, finals)
     finished = set(front.points.loc[front.points["role"] == "final", "cell"])
     if not study.runs_left and (lost := [name for name in study.cells if name not in finished]):
         sentences.append(f"No final run finished in {name_some(lost)}.")
@@ -49,15 +57,13 @@ def conclusion(
 def _why_no_verdict(study: StudySummary) -> str:
     if len(study.cells) == 1:
         return "The study has one cell, so nothing is compared."
-    if not any(cell.baseline for cell in study.cells.values()):
+    if not study.declared:
         return "The study names no `baseline`, so there are no verdicts."
     return "No cell has final runs that differ from its baseline's, so there are no verdicts."
 
 
-def _verdicts(
-    study: StudySummary, comparisons: pd.DataFrame, estimates: pd.DataFrame
-) -> Iterator[str]:
-    means = estimates.set_index(["dataset", "label", "metric"])["value"].to_dict()
+def _verdicts(study: StudySummary, comparisons: pd.DataFrame, finals: Finals) -> Iterator[str]:
+    by_label = {(runs.dataset, runs.label): runs for runs in finals.values()}
     is_declared = comparisons["family"] == DECLARED
     declared, others = comparisons[is_declared], comparisons[~is_declared]
     on_validation = declared.loc[declared["dataset"] == VALIDATION, "metric"].unique()
@@ -65,26 +71,27 @@ def _verdicts(
     if len(on_validation) and (is_searched or len(study.datasets) > 1):
         names = " or ".join(metric_of(name).short for name in on_validation)
         yield (
-            f"No test set measures {names}, so validation must. Any search chose its "
+            f"Claims in {names} are judged on validation, not on a test set. Any search chose its "
             "configurations there, which flatters the cells that searched most."
         )
+    for claim in study.declared:
+        if is_same_model(claim, finals):
+            yield f"{claim.cell} and {claim.against} are one configuration, so have no verdict."
     if unjudged := list(declared.loc[declared["verdict"] == UNTESTED, "label"].unique()):
         yield (
-            f"Some verdicts are missing for {name_some(unjudged, 3)}: too few seeds finished, or "
-            "a measure is undefined."
+            f"Some verdicts are missing for {name_some(unjudged, 3)}: too few seeds finished, a "
+            "measure is undefined, or the other side is below an accuracy floor."
         )
-    yield from _decided(declared, means, _MAX_DECLARED, "")
+    yield from _decided(declared, by_label, _MAX_DECLARED, "")
     yield from _undecided(declared[declared["verdict"] == UNDECIDED])
     # Validation chose the configurations, so it speaks only where no test set does.
     tested = others[others["dataset"] != VALIDATION]
     others = tested if (comparisons["dataset"] != VALIDATION).any() else others
     of_objectives = others[others["metric"].isin(study.objectives)]
-    yield from _decided(of_objectives, means, _MAX_EXPLORATORY, "Exploratory: ")
+    yield from _decided(of_objectives, by_label, _MAX_EXPLORATORY, "Exploratory: ")
 
 
-def _decided(
-    rows: pd.DataFrame, means: dict[tuple[str, str, str], float], most: int, prefix: str
-) -> Iterator[str]:
+def _decided(rows: pd.DataFrame, by_label: _ByLabel, most: int, prefix: str) -> Iterator[str]:
     """A sentence for each model with a verdict: gains first, and post-processed methods last."""
 
     def rank(own: pd.DataFrame) -> tuple[bool, ...]:
@@ -95,18 +102,17 @@ def _decided(
     decided = rows[rows["verdict"].isin([BETTER, WORSE, LEVELLED_DOWN])]
     models = [own for _, own in decided.groupby(["dataset", "label", "baseline"], sort=False)]
     for own in sorted(models, key=rank)[:most]:
-        yield prefix + _verdict_sentence(own, means)
+        yield prefix + _verdict_sentence(own, by_label)
     if len(models) > most:
         yield f"{prefix}The comparison table has {len(models) - most} more such result(s)."
 
 
-def _verdict_sentence(rows: pd.DataFrame, means: dict[tuple[str, str, str], float]) -> str:
+def _verdict_sentence(rows: pd.DataFrame, by_label: _ByLabel) -> str:
     dataset, label, baseline = rows.iloc[0][["dataset", "label", "baseline"]]
+    contrast = Contrast([by_label[dataset, label]], [by_label[dataset, baseline]])
 
     def change(metric: str) -> str:
-        ours, theirs = (
-            means.get((dataset, each, metric), float("nan")) for each in (label, baseline)
-        )
+        ours, theirs = contrast.means(metric)
         return "undefined" if pd.isna(ours + theirs) else f"{ours:#.3g} against {theirs:#.3g}"
 
     parts = [
@@ -124,14 +130,16 @@ def _verdict_sentence(rows: pd.DataFrame, means: dict[tuple[str, str, str], floa
 
 
 def _undecided(rows: pd.DataFrame) -> Iterator[str]:
-    for (dataset, metric), own in rows.groupby(["dataset", "metric"], sort=False):
+    for (dataset, metric, baseline), own in rows.groupby(
+        ["dataset", "metric", "baseline"], sort=False
+    ):
         names, described = list(own["label"].unique()), metric_of(metric)
         size = own["detectable"].median()
         missed = f"a difference in {own['tested'].iloc[0]} below {size:.2g}"
         seeds = own["seeds"].max()
         yield (
             f"On {dataset}, {name_some(names, 4)} {'is' if len(names) == 1 else 'are'} not "
-            f"distinguishable from {' or '.join(own['baseline'].unique())} in {described.short}. "
+            f"distinguishable from {baseline} in {described.short}. "
             f"That does not mean equal: with {seeds} seeds, a typical comparison could miss "
             f"{'any difference' if size >= described.bounds[1] else missed}."
         )

@@ -96,8 +96,11 @@ def _mean_effect(
     level, reference = zip(*pairs, strict=True)
     contrast = with_validation(Contrast(level, reference), finals)
     alpha = FAMILY_ALPHA / count * alpha_share(study.looks)
-    is_poor = any(floors.get((runs.dataset, runs.label)) for runs in contrast.ours)
-    judged = judge(contrast, metric, alpha, [_BELOW_FLOOR] if is_poor else [])
+    missed = (
+        [_BELOW_FLOOR] if any(floors.get((runs.dataset, runs.label)) for runs in side) else []
+        for side in (level, reference)
+    )
+    judged = judge(contrast, metric, alpha, *missed)
     flags = [flag for pair in pairs for flag in inequalities(study, *pair)]
     if any(ours.needs_group_labels != theirs.needs_group_labels for ours, theirs in pairs):
         flags.append("One side needs group labels at test time.")

@@ -29,15 +29,17 @@ _FLOOR_ALPHA = 0.05
 def harms(contrast: Contrast) -> Iterator[str]:
     """A sentence for each group whose TMR at its own threshold fell.
 
-    A small group can lose much before a test shows it, so a large loss also counts untested if
-    validation's other identities have it too.
+    A small group can lose much before a test shows it, so a large loss also counts untested,
+    unless validation's other identities of that group speak against it.
     """
     for group in contrast.groups:
         name = group_column(OWN_TMR, group)
         ours, theirs = contrast.means(name)
         found = contrast.difference(column(name))
         is_shown = found.mean + found.reach(_HARM_ALPHA) < -TOLERANCE * theirs
-        if is_shown or all(_lost_much(each, name) for each in (contrast, contrast.validation)):
+        there = contrast.validation
+        is_refuted = there and there.seeds and _kept_share(there, name) >= 1 - _LARGE_LOSS
+        if is_shown or (_kept_share(contrast, name) < 1 - _LARGE_LOSS and not is_refuted):
             yield (
                 f"{group} is recognised worse: its TMR at its own threshold fell from "
                 f"{theirs:.3g} to {ours:.3g}."
@@ -76,11 +78,10 @@ def groups_below_floor(
     return found
 
 
-def _lost_much(contrast: Contrast | None, name: str) -> bool:
-    if contrast is None or not contrast.seeds:
-        return False
+def _kept_share(contrast: Contrast, name: str) -> float:
+    """Our mean over theirs. It is NaN for a group that the data set lacks."""
     ours, theirs = contrast.means(name)
-    return ours < (1 - _LARGE_LOSS) * theirs
+    return ours / theirs if theirs else np.nan
 
 
 def _shared_tmr(group: str) -> Quantity:

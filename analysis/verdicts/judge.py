@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from analysis.measures.metrics import metric_of
+from analysis.measures.metrics import METRICS, metric_of
 from analysis.verdicts.contrast import Contrast, column
 from analysis.verdicts.harm import harms
 from analysis.verdicts.paired_test import (
@@ -25,6 +25,7 @@ _MAY_BE_REVERSED = (
     "only have changed direction."
 )
 
+_RIVAL_IS_POOR = "The other side looks fairer, but it is below an accuracy floor."
 _DEPENDS_ON_WEIGHTS = (
     "With people weighted equally the difference is clear, but over pairs it goes the other way."
 )
@@ -51,8 +52,14 @@ def tested_difference(contrast: Contrast, measure: str) -> Difference:
     return contrast.difference(column(contrast.steadier(measure)))
 
 
-def judge(contrast: Contrast, measure: str, alpha: float, floors: Sequence[str] = ()) -> Judgement:
-    """`alpha` is this verdict's share of the family's. `floors` are sentences on missed floors."""
+def judge(
+    contrast: Contrast,
+    measure: str,
+    alpha: float,
+    floors: Sequence[str] = (),
+    their_floors: Sequence[str] = (),
+) -> Judgement:
+    """`alpha` is this verdict's share of the family's. The floors are sentences on missed ones."""
     metric, fmr = metric_of(measure), contrast.ours[0].first.fmr or 0
     name = signed_name(measure, fmr) if measure in RATES else metric.short
     name += " by person" if contrast.steadier(measure) != measure else ""
@@ -69,9 +76,13 @@ def judge(contrast: Contrast, measure: str, alpha: float, floors: Sequence[str] 
     verdict = UNTESTED if found.seeds < 2 or np.isnan(reach) else UNDECIDED
     if sign:
         verdict = BETTER if (sign > 0) == metric.higher_is_better else WORSE
-    if metric.needs_groups and (found.mean > 0) == metric.higher_is_better:
+    is_fairness = metric.needs_groups or measure not in METRICS
+    if verdict == BETTER or (is_fairness and (found.mean > 0) == metric.higher_is_better):
         flags += (harmed := [*harms(contrast), *floors])
-        verdict = LEVELLED_DOWN if harmed and verdict == BETTER else verdict
+        verdict = LEVELLED_DOWN if is_fairness and harmed and verdict == BETTER else verdict
+    elif is_fairness and verdict == WORSE and their_floors:
+        # "Worse" would praise the other side, for what it bought with accuracy.
+        verdict, flags = UNTESTED, [_RIVAL_IS_POOR]
     # A signed Gini lies between -1 and 1.
     widest = 2 if measure in RATES else metric.bounds[1] - metric.bounds[0]
     low, high = np.clip([found.mean - reach, found.mean + reach], -widest, widest).tolist()

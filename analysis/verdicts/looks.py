@@ -40,9 +40,12 @@ def open_claims(
     for claim in claims:
         runs = finals.get((VALIDATION, claim.cell, claim.postprocess))
         other = finals.get((VALIDATION, claim.against, claim.against_postprocess))
-        if runs and other and (contrast := contrast_of(runs, other, finals, baselines)).seeds:
-            difference = tested_difference(contrast, claim.metric)
-            if _is_open(difference, FAMILY_ALPHA / family_size, looks):
+        if runs and other:
+            contrast = contrast_of(runs, other, finals, baselines)
+            # Failed runs can leave too few shared seeds to judge by.
+            if len(contrast.seeds) < 2 or _is_open(
+                tested_difference(contrast, claim.metric), FAMILY_ALPHA / family_size, looks
+            ):
                 found.append(claim)
     return found
 
@@ -55,7 +58,7 @@ def _is_open(on_validation: Difference, alpha: float, looks: Sequence[int]) -> b
     now = replace(on_validation, identity_variance=0, bootstrap_variance=0)
     # The early share is dealt out as 1 : 2 : 3, since later looks can use it better.
     number = 1 + sum(look < now.seeds for look in looks[:-2])
-    if now.seeds < 2 or now.sign(alpha * _EARLY_SHARE * number / sum(range(len(looks)))):
+    if now.sign(alpha * _EARLY_SHARE * number / sum(range(len(looks)))):
         return False
     last = replace(now, seeds=looks[-1], freedom=now.freedom + looks[-1] - now.seeds)
     hoped = abs(now.mean) + _BENEFIT_OF_THE_DOUBT * (now.seed_variance / now.seeds) ** 0.5

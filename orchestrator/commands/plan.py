@@ -174,7 +174,10 @@ def _print_power(forecast: dict[str, Any]) -> None:
     """Comparisons with the same forecast share a row."""
     alike: dict[tuple[str, ...], list[str]] = {}
     for claim in forecast["claims"]:
-        sizes = ("-" if size is None else f"{size:#.2g}" for size in claim["detectable"].values())
+        sizes = (
+            "-" if size is None else "none" if size >= 1 else f"{size:#.2g}"
+            for size in claim["detectable"].values()
+        )
         ours = row_label(claim["cell"], claim["postprocess"])
         theirs = row_label(claim["against"], claim["against_postprocess"])
         key = f"{claim['tested']} on {claim['dataset']}", *sizes

@@ -84,7 +84,8 @@ def _named(name: str, cells: Sequence[Cell], postprocess: Sequence[str]) -> tupl
                 if meant == label:
                     found.append(cell)
     if name not in known:
-        raise InputError(f"there is no cell or variant '{name}'. {suggest(name, known)}")
+        advice = " A name after ' + ' must be listed in `postprocess`." if " + " in name else ""
+        raise InputError(f"there is no cell or variant '{name}'. {suggest(name, known)}{advice}")
     return known[name]
 
 

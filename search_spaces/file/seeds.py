@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt
 
+from analysis.errors import InputError
 from search_spaces.file.document import Section
 from search_spaces.file.file_model import DISTINCT, FileModel
 from search_spaces.file.schema import AdaptiveSeeds
@@ -19,5 +20,9 @@ def read_seeds(given: Any, place: str) -> tuple[list[int], list[int]]:
     if isinstance(given, Section):
         adaptive = validate(AdaptiveSeeds, given, ["seeds"], lambda key: given.place_of(key, place))
         return list(range(adaptive.max)), adaptive.looks
+    if isinstance(given, int):
+        raise InputError(
+            f"{place}: `seeds` is a list such as [0, 1, 2], or {{start: 3, max: 10}}, not {given}."
+        )
     seeds = validate(_SeedList, {"seeds": given}, [], lambda _: place).seeds
     return seeds, [len(seeds)]

@@ -44,7 +44,7 @@ def measure_tables(view: View) -> dict[str, Table]:
         "combined": (f"Fairness over both kinds of error {shared}", _COMBINED),
         "operating-points": (f"TMR at other FMRs on {view.name}", OTHER_FMRS),
         "deployed": (
-            f"Rates on {view.name} at the threshold fixed on validation",
+            f"Rates on {view.name} at the threshold fixed on validation for the study's first FMR",
             DEPLOYED_MEASURES,
         ),
         "older": (f"The older measures on {view.name}", [m for m in METRICS if m not in current]),

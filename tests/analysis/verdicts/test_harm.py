@@ -1,5 +1,7 @@
 """A model is fairer only if no group is recognised worse. The scores come from embeddings here."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.labels import Labels
 from analysis.verdicts.contrast import Contrast
 from analysis.verdicts.final_runs import FinalRuns
-from analysis.verdicts.harm import below_floor
+from analysis.verdicts.harm import below_floor, harms
 from analysis.verdicts.judge import judge
 
 # The small group's people look alike, which gives it most of the false matches.
@@ -55,3 +57,11 @@ def test_a_shift_that_evens_out_false_matches_is_better_and_above_the_floor(base
 
 def test_a_shift_that_rejects_a_group_outright_is_below_its_floor(baseline):
     assert below_floor(Contrast([runs_with(shift=-0.4)], [baseline]), 0.9) == ["Small"]
+
+
+def test_a_large_loss_counts_untested_unless_validation_speaks_against_it(baseline):
+    # One wrecked seed of three is too unsteady for the test to show.
+    damaged = [replace(baseline, by_seed=baseline.by_seed | {0: runs_with(100).first})]
+    sound = [baseline]
+    assert next(harms(Contrast(damaged, sound))).startswith("Small is recognised worse")
+    assert not list(harms(Contrast(damaged, sound, validation=Contrast(sound, sound))))

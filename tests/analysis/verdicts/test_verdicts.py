@@ -121,7 +121,9 @@ def test_what_a_study_could_not_test_is_not_called_indistinguishable():
     summary = found.study.model_copy(deep=True)
     summary.datasets["lfw"].groups = ["all"]
     sentences = analyse(summary, study.results(), study.files.__getitem__).conclusion
-    assert any(sentence.startswith("No test set measures FPD") for sentence in sentences)
+    assert any(
+        sentence.startswith("Claims in FPD are judged on validation") for sentence in sentences
+    )
 
 
 @pytest.mark.parametrize("unscored", ["validation", "unseen"])
