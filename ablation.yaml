@@ -6,11 +6,12 @@
 name: ablation
 
 data:
-  train: {format: synthetic, identities: 200}
-  validation: 0.3
-  meta: 0.1
+  train: {format: synthetic, identities: 140}
+  meta: 0.15
+  # Many people with few images each: it is the people who steady a fairness measure.
+  validation: {format: synthetic, identities: 180, imbalance: 1.2, max_images: 5}
   test:
-    unseen: {format: synthetic, identities: 60}
+    unseen: {format: synthetic, identities: 240, imbalance: 1.2, max_images: 5}
 
 trial:
   backbone: tiny
@@ -30,7 +31,7 @@ variants:
   DeSCon + MvCoM: {pair_loss: descon, weighting: group, meta: *mvcom}
 
 search:
-  trials: 4
+  trials: 3
   space:
     optimizer.lr: {low: 0.01, high: 0.1, log: true}      # so that the baseline is tuned too
     pair_loss.sampling: [all, within_group, hard, semi_hard, multi_similarity]
@@ -42,5 +43,10 @@ search:
 
 objectives: [tmr, fpd]
 fmr: 1e-2
-seeds: [0, 1]
+seeds: [0, 1, 2]
 baseline: ArcFace
+postprocess: [none, score_norm]
+compare:                     # the claims, declared before any result
+  - {method: DeSCon}
+  - {method: MvCoM}
+  - {method: ArcFace + score_norm}

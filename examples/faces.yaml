@@ -28,6 +28,7 @@ variants:
   CosFace: {head: {name: cosface, margin: 0.2}}
   AdaFace: {head: {name: adaface, margin: 0.2}}
   Group weights: {weighting: group}          # DeSCon without its pair loss
+  Pair loss: {pair_loss: {name: descon, sampling: hard}}     # and without its group weights
   DeSCon: {pair_loss: descon, weighting: group}
   MvCoM:
     meta: &mvcom {name: mvcom, variations: [group, occlusion], batch_size: 32, every: 2}
@@ -50,4 +51,8 @@ search:
 fmr: 1e-2
 seeds: [0, 1, 2, 3]
 baseline: ArcFace
+compare:                     # the claims, declared before any result
+  - {method: "DeSCon, sampling=hard", against: [ArcFace, Group weights]}
+  - {method: Pair loss}
+  - {method: MvCoM}
 postprocess: [none, score_norm]

@@ -90,7 +90,8 @@ def panel_grid(
 
 def add_footer(figure: Figure, legend: Sequence[tuple[str, Artist]], notes: Sequence[str]) -> None:
     width, height = figure.get_size_inches() * 72
-    top, width = -38 / height, max(width, 240)
+    further_lines = max((axes.get_xlabel().count("\n") for axes in figure.axes), default=0)
+    top, width = -(38 + 10 * further_lines) / height, max(width, 240)
     if legend:
         names = [wrapped(name, 48, 2) for name, _ in legend]
         longest = max(len(line) for name in names for line in name.split("\n"))

@@ -14,6 +14,7 @@ from analysis.verdicts.contrast import Contrast
 from analysis.verdicts.final_runs import FinalRuns, Finals
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
 
+_DECIDED = [BETTER, WORSE, LEVELLED_DOWN]
 _MAX_DECLARED, _MAX_EXPLORATORY = 6, 3
 # What a sentence on a fairness gain must also report, as one kind of error can pay for the other.
 _BESIDE = {"fpd": ("fnd", "worst_fnmr"), "fnd": ("fpd", "worst_fmr")}
@@ -89,6 +90,11 @@ def _verdicts(study: StudySummary, comparisons: pd.DataFrame, finals: Finals) ->
     others = tested if (comparisons["dataset"] != VALIDATION).any() else others
     of_objectives = others[others["metric"].isin(study.objectives)]
     yield from _decided(of_objectives, by_label, _MAX_EXPLORATORY, "Exploratory: ")
+    spoken = pd.concat([declared, of_objectives])
+    spoken = spoken[spoken["verdict"].isin(_DECIDED)]
+    plain = spoken["metric"].map(lambda name: metric_of(name).short)
+    if tested_names := list(spoken.loc[spoken["tested"] != plain, "tested"].unique()):
+        yield f"These verdicts test the {' and the '.join(tested_names)}."
 
 
 def _decided(rows: pd.DataFrame, by_label: _ByLabel, most: int, prefix: str) -> Iterator[str]:
@@ -99,7 +105,7 @@ def _decided(rows: pd.DataFrame, by_label: _ByLabel, most: int, prefix: str) -> 
         repeats = first["postprocess"] != RAW and first["cell"] != first["baseline"]
         return repeats, (own["verdict"] != BETTER).any(), (own["verdict"] == WORSE).any()
 
-    decided = rows[rows["verdict"].isin([BETTER, WORSE, LEVELLED_DOWN])]
+    decided = rows[rows["verdict"].isin(_DECIDED)]
     models = [own for _, own in decided.groupby(["dataset", "label", "baseline"], sort=False)]
     for own in sorted(models, key=rank)[:most]:
         yield prefix + _verdict_sentence(own, by_label)

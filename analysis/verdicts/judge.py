@@ -68,9 +68,11 @@ def judge(
     found = tested_difference(contrast, measure)
     sign, reach, flags = found.sign(alpha), found.reach(alpha), []
     if sign and measure in RATES:
-        resized = SignedGini(contrast, measure).size_change().sign(_REVERSAL_ALPHA)
-        if not sign == resized == np.sign(means[0] - means[1]):
+        gini = SignedGini(contrast, measure)
+        if not sign == gini.size_change().sign(_REVERSAL_ALPHA) == np.sign(means[0] - means[1]):
             sign, flags = 0, [_MAY_BE_REVERSED]
+        elif means[1] / 2 < means[0] < means[1] and (group := gini.swapped_group()):
+            flags = [f"It may overshoot: {group} went from the highest rate to the lowest."]
     elif sign and sign != np.sign(means[0] - means[1]):
         sign, flags = 0, [_DEPENDS_ON_WEIGHTS]
     verdict = UNTESTED if found.seeds < 2 or np.isnan(reach) else UNDECIDED

@@ -73,6 +73,14 @@ class SignedGini:
         ours, theirs = self.contrast.sides(self._shares)
         return paired_difference(self._profile @ (ours - theirs)[:, 0].mean(axis=0))
 
+    def swapped_group(self) -> str | None:
+        """Any group that went from the highest rate to the lowest, at the operating point."""
+        rate = RATES[self.metric].removeprefix(BAND)
+        ours, theirs = np.transpose(
+            [self.contrast.means(group_column(rate, g)) for g in self.groups]
+        )
+        return self.groups[theirs.argmax()] if theirs.argmax() == ours.argmin() else None
+
     def _shares(self, runs: FinalRuns, seeds: Sequence[int]) -> Array:
         """Each group's rate over the sum of the rates, as [seed, 1 + replicates, group]."""
         columns = (group_column(self._rate, group) for group in self.groups)

@@ -13,6 +13,7 @@ from analysis.report.canvas import add_footer, marker, panel_grid
 from analysis.report.style import COLOURS, GREY, INK, wrapped
 from analysis.report.tables.verdict_tables import comparison_caption, main_comparisons, signed_notes
 from analysis.report.view import View
+from analysis.results.columns import RAW
 from analysis.verdicts.comparisons import DECLARED
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
 
@@ -34,6 +35,11 @@ def comparison_figure(view: View) -> Figure | None:
     # A post-processed model's baseline goes without saying, since it is post-processed alike.
     is_ambiguous = rows.groupby("label")["baseline"].transform("nunique") > 1
     names = names.mask(is_ambiguous, names + " against " + rows["baseline"])
+    if (rows["postprocess"] != RAW).any():
+        notes.append(
+            "A post-processed method meets its baseline under the same post-processing, and a "
+            "post-processed baseline meets its own raw scores."
+        )
     if rows["family"].nunique() > 1:
         notes.append("Thick intervals are the declared comparisons.")
     return _forest(rows.assign(name=names, bold=rows["family"] == DECLARED), notes)
@@ -60,7 +66,7 @@ def _forest(rows: pd.DataFrame, notes: Sequence[str]) -> Figure:
         _draw(axes, part)
         tested = f"Difference in {part['tested'].iloc[0]}"
         hint = "(better →)" if metric_of(metric).higher_is_better else "(← better)"
-        axes.set(xlabel=f"{wrapped(tested, 34, 2)}\n{hint}", yticks=[])
+        axes.set(xlabel=f"{wrapped(tested, 27, 3)}\n{hint}", yticks=[])
         axes.set_ylim(len(names) - 0.2, -0.8)
     panels[0].set_yticks(range(len(names)), labels, size=7.5)
     legend = [

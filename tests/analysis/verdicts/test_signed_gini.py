@@ -8,7 +8,8 @@ import pytest
 from analysis.verdicts.contrast import contrast_of
 from analysis.verdicts.signed_gini import SignedGini
 from testbed.scenarios import SCENARIOS, UNFAIR, Scenario
-from testbed.simulation import People
+from testbed.simulated_study import SimulatedStudy
+from testbed.simulation import Method, People
 from testbed.world import World
 
 CLEAR = Scenario(People(0, identities=60, images=3), 0.02, replace(UNFAIR, seed_noise=0.01))
@@ -42,3 +43,12 @@ def test_a_method_that_only_reverses_the_gap_is_not_better():
     withheld = [row for row in shifted if row["verdict"] == "not distinguishable"]
     assert len(withheld) >= 3
     assert all("may only have changed direction" in row["flags"][0] for row in withheld)
+
+
+def test_a_smaller_gap_the_other_way_round_is_better_with_a_flag():
+    cells = {"Base": Method([0.35, -0.35], [3.2, 3.2]), "Over": Method([-0.2, 0.2], [2.65, 3.75])}
+    steady = {name: replace(method, seed_noise=0.005) for name, method in cells.items()}
+    found = SimulatedStudy(steady, {"unseen": People(0, 2, 500, images=2)}, "Base").findings()
+    row = found.comparisons.iloc[0]
+    assert row["verdict"] == "better" and "overshoot: A went" in row["flags"][0]
+    assert found.conclusion[-2].startswith("These verdicts test the signed FPD at FMR")
