@@ -46,7 +46,7 @@ fmr: 1e-2
 seeds: [0, 1, 2]
 baseline: ArcFace
 postprocess: [none, score_norm]
-compare:                     # the claims, declared before any result
+compare:                     # the claims. Other verdicts are exploratory
   - {method: DeSCon}
   - {method: MvCoM}
   - {method: ArcFace + score_norm}

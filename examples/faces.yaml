@@ -51,7 +51,7 @@ search:
 fmr: 1e-2
 seeds: [0, 1, 2, 3]
 baseline: ArcFace
-compare:                     # the claims, declared before any result
+compare:                     # the claims. Other verdicts are exploratory
   - {method: "DeSCon, sampling=hard", against: [ArcFace, Group weights]}
   - {method: Pair loss}
   - {method: MvCoM}
