@@ -21,7 +21,7 @@ SMALLER = [
     f"--set={override}"
     for override in (
         "data.train.identities=60",
-        "data.validation.identities=20",
+        "data.validation.identities=45",
         "data.test.unseen.identities=12",
         "image_size=16",
         "batch_size=32",
