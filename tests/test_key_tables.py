@@ -39,5 +39,5 @@ def test_every_model_is_in_exactly_one_table():
 def test_a_table_takes_its_defaults_from_the_model():
     table = SCRIPT["with_current_tables"]("<!-- keys: StudyFile -->\nold\n<!-- end of keys -->")
     assert "\nold\n" not in table
-    for row in ("`fmr` | `1e-3`", "`data` | required", "`name` | the file's name"):
+    for row in ("`fmr` | `[1e-3]`", "`data` | required", "`name` | the file's name"):
         assert f"| {row} |" in table
