@@ -41,10 +41,10 @@ MODELS: dict[str, type[BaseModel]] = {
 
 @cache
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
-    """The docstring of each field that the model declares itself, or "" if it has none."""
+    """Each field that the model declares itself, with its `description` or else its docstring."""
     found = field_docstrings(model)
     return {
-        key: found.get(key, "")
+        key: model.model_fields[key].description or found.get(key, "")
         for key in inspect.get_annotations(model)
         if key in model.model_fields
     }

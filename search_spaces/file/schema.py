@@ -210,11 +210,9 @@ class ImbalanceSettings(FileModel):
     keeps 1/`tail` of its own, and the shares between fall geometrically. No identity is cut below
     two images.
     """
-    seed: NonNegativeInt | None = None
+    seed: NonNegativeInt | None = 0
     """Picks the identities and images that are kept. With one seed, a group's smaller cut is a
     subset of its larger one.
-
-    Default: `0`
     """
 
 

@@ -32,11 +32,12 @@ class PackSettings(FormatSettings):
 
     Default: found beside the pack, or one folder up
     """
-    races: tuple[str, ...] | None = Field(None, min_length=1)
-    """The names of the list's race codes, from 0 up.
-
-    Default: `[Caucasian, Indian, Asian, African]`, with a warning
-    """
+    races: tuple[str, ...] | None = Field(
+        None,
+        min_length=1,
+        description="The names of the list's race codes, from 0 up.\n\n"
+        f"Default: `[{', '.join(_BUPT_RACES)}]`, with a warning",
+    )
 
 
 def _packs(path: Path, depth: int = _SEARCH_DEPTH) -> list[Path]:
