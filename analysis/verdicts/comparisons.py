@@ -12,12 +12,11 @@ from analysis.results.claims import Claim
 from analysis.results.columns import RAW, VALIDATION
 from analysis.results.study_summary import StudySummary
 from analysis.verdicts.contrast import contrast_of
-from analysis.verdicts.final_runs import FinalRuns, Finals
+from analysis.verdicts.final_runs import FinalRuns, Finals, claim_sides
 from analysis.verdicts.flags import NoiseCurves, flags_of
 from analysis.verdicts.floor_check import MissedFloors
 from analysis.verdicts.judge import judge
-from analysis.verdicts.looks import alpha_share
-from analysis.verdicts.paired_test import FAMILY_ALPHA
+from analysis.verdicts.looks import verdict_alpha
 
 DECLARED, EXPLORATORY = "declared", "exploratory"
 _COLUMNS = (
@@ -60,9 +59,7 @@ def exploratory_comparisons(
     declared = _declared(study, finals)
     known = {_identity(*each) for each in declared}
     on_every_set = (
-        _runs_of(claim.model_copy(update={"dataset": name}), finals)
-        for name in study.datasets
-        for claim in study.declared
+        _runs_of(claim, name, finals) for name in study.datasets for claim in study.declared
     )
     pairs = [*_against_baselines(study, finals), *(each[:2] for each in on_every_set if each)]
     # A pair that was declared the other way round is explored against its baseline only.
@@ -86,22 +83,17 @@ def _family(wanted: _Wanted) -> tuple[bool, bool]:
 
 
 def _declared(study: StudySummary, finals: Finals) -> list[_Wanted]:
-    return [found for claim in study.declared if (found := _runs_of(claim, finals))]
+    return [found for claim in study.declared if (found := _runs_of(claim, claim.dataset, finals))]
 
 
 def is_same_model(claim: Claim, finals: Finals) -> bool:
     """Two cells can come to one configuration, and then there is nothing to compare."""
-    runs, other = _sides(claim, finals)
+    runs, other = claim_sides(claim, claim.dataset, finals)
     return bool(runs and other and not _differ(runs, other))
 
 
-def _sides(claim: Claim, finals: Finals) -> tuple[FinalRuns | None, FinalRuns | None]:
-    runs = finals.get((claim.dataset, claim.cell, claim.postprocess))
-    return runs, finals.get((claim.dataset, claim.against, claim.against_postprocess))
-
-
-def _runs_of(claim: Claim, finals: Finals) -> _Wanted | None:
-    runs, other = _sides(claim, finals)
+def _runs_of(claim: Claim, dataset: str, finals: Finals) -> _Wanted | None:
+    runs, other = claim_sides(claim, dataset, finals)
     return (runs, other, claim.metric) if runs and other and _differ(runs, other) else None
 
 
@@ -151,7 +143,7 @@ def _row(
 ) -> dict[str, Any]:
     runs, other, metric = wanted
     contrast = contrast_of(runs, other, finals, study.baselines)
-    alpha = FAMILY_ALPHA / family_size * alpha_share(study.looks)
+    alpha = verdict_alpha(family_size, study.looks)
     missed = floors.get((runs.dataset, runs.label), [])
     judged = judge(contrast, metric, alpha, missed, floors.get((other.dataset, other.label), []))
     return asdict(judged) | {

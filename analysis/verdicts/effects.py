@@ -14,8 +14,7 @@ from analysis.verdicts.final_runs import FinalRuns, Finals, shared_seeds
 from analysis.verdicts.flags import inequalities
 from analysis.verdicts.floor_check import MissedFloors
 from analysis.verdicts.judge import judge
-from analysis.verdicts.looks import alpha_share
-from analysis.verdicts.paired_test import FAMILY_ALPHA
+from analysis.verdicts.looks import verdict_alpha
 
 _COLUMNS = (
     *("dataset", "factor", "level", "reference", "metric", "difference", "low", "high"),
@@ -95,7 +94,7 @@ def _mean_effect(
 ) -> _Row:
     level, reference = zip(*pairs, strict=True)
     contrast = with_validation(Contrast(level, reference), finals)
-    alpha = FAMILY_ALPHA / count * alpha_share(study.looks)
+    alpha = verdict_alpha(count, study.looks)
     missed = (
         [_BELOW_FLOOR] if any(floors.get((runs.dataset, runs.label)) for runs in side) else []
         for side in (level, reference)

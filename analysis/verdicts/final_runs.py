@@ -8,6 +8,7 @@ import pandas as pd
 
 from analysis.fronts.point_names import name_points
 from analysis.measures.fairness import Array
+from analysis.results.claims import Claim
 from analysis.results.columns import CANDIDATE, VALIDATION, setting_columns
 from analysis.results.study_summary import StudySummary
 from analysis.uncertainty.assessment import UNREADABLE, Assessment
@@ -63,6 +64,14 @@ class FinalRuns:
 
 # By `FinalRuns.key`.
 Finals = dict[tuple[str, str, str], FinalRuns]
+
+
+def claim_sides(
+    claim: Claim, dataset: str, finals: Finals
+) -> tuple[FinalRuns | None, FinalRuns | None]:
+    """On this data set, the runs of the claim's method and of the cell that it is set against."""
+    runs = finals.get((dataset, claim.cell, claim.postprocess))
+    return runs, finals.get((dataset, claim.against, claim.against_postprocess))
 
 
 def final_runs(study: StudySummary, results: pd.DataFrame, evidence: Evidence) -> Finals:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from analysis.results.claims import Claim
 from analysis.results.columns import VALIDATION
 from analysis.verdicts.contrast import contrast_of
-from analysis.verdicts.final_runs import Finals
+from analysis.verdicts.final_runs import Finals, claim_sides
 from analysis.verdicts.judge import tested_difference
 from analysis.verdicts.paired_test import FAMILY_ALPHA, Difference
 
@@ -28,6 +28,11 @@ def alpha_share(looks: Sequence[int]) -> float:
     return 1 - _EARLY_SHARE if len(looks) > 1 else 1
 
 
+def verdict_alpha(family_size: int, looks: Sequence[int]) -> float:
+    """The level of each verdict in a family of this size."""
+    return FAMILY_ALPHA / family_size * alpha_share(looks)
+
+
 def open_claims(
     claims: Sequence[Claim],
     family_size: int,
@@ -38,8 +43,7 @@ def open_claims(
     """Those that get more seeds. Only runs on validation are read."""
     found = []
     for claim in claims:
-        runs = finals.get((VALIDATION, claim.cell, claim.postprocess))
-        other = finals.get((VALIDATION, claim.against, claim.against_postprocess))
+        runs, other = claim_sides(claim, VALIDATION, finals)
         if runs and other:
             contrast = contrast_of(runs, other, finals, baselines)
             # Failed runs can leave too few shared seeds to judge by.

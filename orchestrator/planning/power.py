@@ -16,8 +16,8 @@ from analysis.measures.band import band_of
 from analysis.measures.fairness import Array
 from analysis.protocols.all_pairs import AllPairs
 from analysis.results.claims import Claim
-from analysis.verdicts.looks import alpha_share
-from analysis.verdicts.paired_test import FAMILY_ALPHA, Difference
+from analysis.verdicts.looks import verdict_alpha
+from analysis.verdicts.paired_test import Difference
 from search_spaces.study import Study
 from trainers.data.study_data import EvaluationSet
 
@@ -110,7 +110,7 @@ def seed_counts(looks: Sequence[int]) -> list[int]:
 
 
 def claim_level(study: Study) -> float:
-    return FAMILY_ALPHA / len(study.claims) * alpha_share(study.looks)
+    return verdict_alpha(len(study.claims), study.looks)
 
 
 def forecast_claims(study: Study) -> list[tuple[Claim, dict[int, float | None]]]:
