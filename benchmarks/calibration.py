@@ -1,9 +1,10 @@
 """Whether identical methods get no verdict, a planted gain is found, and intervals cover.
 
-    python -m benchmarks.calibration [verdicts|seeds|intervals] [--studies 100] [--only NAME]...
+    python -m benchmarks.calibration [PART] [--studies 100] [--only NAME]...
 
-Each simulated study has new identities, and goes through the product's own analysis. `verdicts` has
-three seeds, `seeds` has up to twenty and adaptive ones, and `intervals` looks at single models.
+Each simulated study has new identities, and goes through the product's own analysis. The part
+`verdicts` has three seeds, `seeds` has up to twenty, `adaptive` sets adaptive seeds beside fixed
+ones, and `intervals` looks at single models.
 """
 
 import argparse
@@ -60,7 +61,7 @@ def verdicts(world: World) -> Outcomes:
 
 
 def seeds(world: World) -> Outcomes:
-    """Coverage as seeds are added, and what adaptive seeds cost and find beside fixed ones."""
+    """Coverage as seeds are added."""
     for count in (3, 5, 8, 20):
         study = world.study(["gain"], seeds=count)
         gain = study.declared().iloc[0]
@@ -68,13 +69,17 @@ def seeds(world: World) -> Outcomes:
             f"covers at {count} seeds",
             gain["low"] <= study.true_difference("gain") <= gain["high"],
         )
+
+
+def adaptive(world: World) -> Outcomes:
+    """What adaptive seeds cost and find beside fixed ones, among three claims with one true."""
     cells = ("gain", "same", "same 2")
-    for count in (3, 4, 5, 6, 7, 8, 10):
+    for count in LOOKS:
         found = world.study(cells, seeds=count).declared().at[0, "verdict"]
         yield f"gain found with {len(cells) * count + count} runs", found == BETTER
-    adaptive = world.adaptive_study(cells, LOOKS)
-    yield "gain found with adaptive seeds", adaptive.declared().at[0, "verdict"] == BETTER
-    yield "runs with adaptive seeds", adaptive.runs
+    study = world.adaptive_study(cells, LOOKS)
+    yield "gain found with adaptive seeds", study.declared().at[0, "verdict"] == BETTER
+    yield "runs with adaptive seeds", study.runs
     identical = world.adaptive_study(IDENTICAL, LOOKS)
     yield "false verdict with adaptive seeds", _is_called(identical.declared())
 
@@ -95,7 +100,7 @@ def intervals(world: World) -> Outcomes:
         yield f"fair model above the fair 95% level of {metric}", above
 
 
-PARTS = {part.__name__: part for part in (verdicts, seeds, intervals)}
+PARTS = {part.__name__: part for part in (verdicts, seeds, adaptive, intervals)}
 
 
 def simulate(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from analysis.measures.fairness import differentials, spreads
 from analysis.measures.histograms import Histograms
-from analysis.measures.metrics import BAND, OWN_TMR, Measures, group_column
+from analysis.measures.metrics import BAND, OWN_TMR, Measures, format_rate, group_column
 
 _MULTIPLES = (1, 3, 10)
 # Above this FMR, errors no longer come from the tail that the operating point is in.
@@ -23,11 +23,17 @@ def band_of(fmr: float) -> list[float]:
     return [each for each in multiples if each <= max(fmr, _MAX_FMR)]
 
 
+def band_name(fmr: float) -> str:
+    """Such as "1e-3 to 1e-2"."""
+    return " to ".join(dict.fromkeys(map(format_rate, (fmr, band_of(fmr)[-1]))))
+
+
 def band_measures(histograms: Histograms, fmr: float) -> Measures:
     """`band_tmr`, `band_fpd` and the other fairness measures, and each group's rates behind them.
 
     Also `own_tmr/<group>`: the TMR at the threshold that gives this group alone the target FMR.
     Shifting a group's scores leaves it as it is, and damaging the group's embeddings lowers it.
+    `band_own_tmr/<group>` is its mean over the band.
     """
     false_matches, misses = histograms.errors()
     impostors, mated = false_matches[:, 0], misses[:, -1]
@@ -45,7 +51,9 @@ def band_measures(histograms: Histograms, fmr: float) -> Measures:
         found |= {BAND + name: value for name, value in uneven.items()}
         for index, group in enumerate(histograms.groups):
             found |= {group_column(BAND + kind, group): own[index] for kind, own in rates.items()}
-            found[group_column(OWN_TMR, group)] = own_tmr(false_matches[index], misses[index], fmr)
+            tmrs = [own_tmr(false_matches[index], misses[index], each) for each in band_of(fmr)]
+            found[group_column(OWN_TMR, group)] = tmrs[0]
+            found[group_column(BAND + OWN_TMR, group)] = np.mean(tmrs)
     return {name: None if np.isnan(value) else float(value) for name, value in found.items()}
 
 

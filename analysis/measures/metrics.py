@@ -97,7 +97,7 @@ GROUP_MEASURES = (
     *(f"{PEOPLE}fmr", f"{PEOPLE}fnmr", IDENTITIES, TOP_SHARE),
 )
 # Reported for each group only.
-GROUP_ONLY_MEASURES = (OWN_TMR, f"{BAND}fmr", f"{BAND}fnmr")
+GROUP_ONLY_MEASURES = (OWN_TMR, BAND + OWN_TMR, f"{BAND}fmr", f"{BAND}fnmr")
 # The intervals and fair levels that the results table has. The report has them all.
 UNCERTAINTY_MEASURES = (
     *(f"{name}_{end}" for name in ("tmr", "fpd", "fnd") for end in ("low", "high")),

@@ -135,6 +135,10 @@ class Assessment:
         stored = cls(**notes)
         if stored.fmr and f"{BAND}tmr" not in stored.deviations:
             stored.deviations.update(_deviations_from_operating_point(stored, stored.fmr))
+        for own in (group_column(OWN_TMR, group) for group in stored.groups):
+            if own in stored.deviations:
+                # Evidence without the band's noise takes the operating point's, which is larger.
+                stored.deviations.setdefault(BAND + own, stored.deviations[own])
         if MAX_GEOMEAN["fmr"] not in stored.measures:
             _add_max_geomeans(stored)
         return stored

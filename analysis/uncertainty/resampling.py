@@ -151,7 +151,7 @@ class _Curves:
         return self._rates_where_zero(self._pooled_fmr - fmr, weighted)
 
     def band_rates(self, fmr: float) -> dict[str, Array]:
-        each = [self.rates_for(rate) for rate in band_of(fmr)]
+        each = [self.rates_for(rate) | self.own_tmrs(rate) for rate in band_of(fmr)]
         return {BAND + column: np.mean([own[column] for own in each], 0) for column in each[0]}
 
     def own_tmrs(self, fmr: float) -> dict[str, Array]:

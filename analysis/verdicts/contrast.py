@@ -14,6 +14,8 @@ from analysis.verdicts.paired_test import Difference, paired_difference
 
 # Something measured in each run: from runs and their seeds to [seed, 1 + replicates, ...].
 Quantity = Callable[[FinalRuns, Sequence[int]], Array]
+# A cell with fewer seeds than a comparison lends it its variance only if it has this many.
+_PEER_SEEDS = 3
 
 
 def column(name: str) -> Quantity:
@@ -67,9 +69,13 @@ class Contrast:
         ours, theirs = self.sides(quantity)
         peers = []
         for peer, raw in self.peers:
-            if set(self.seeds) <= peer.by_seed.keys() & (raw or peer).by_seed.keys():
-                against = [quantity(raw, self.seeds)] * 2 if raw else [ours, theirs]
-                peers.append([(quantity(peer, self.seeds) - each)[:, 0] for each in against])
+            # With adaptive seeds, a peer may have stopped sooner.
+            seeds = [s for s in self.seeds if s in peer.by_seed and s in (raw or peer).by_seed]
+            if seeds and len(seeds) >= min(_PEER_SEEDS, len(self.seeds)):
+                has = np.isin(self.seeds, seeds)
+                against = [quantity(raw, seeds)] * 2 if raw else [ours[has], theirs[has]]
+                peers.append(np.full((2, len(self.seeds)), np.nan))
+                peers[-1][:, has] = [(quantity(peer, seeds) - each)[:, 0] for each in against]
         return paired_difference(ours - theirs, np.array(peers) if peers else None)
 
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from analysis.fronts.floors import GroupsBelowFloor
+from analysis.measures.band import band_name
 from analysis.measures.fairness import Array
-from analysis.measures.metrics import OWN_TMR, group_column
+from analysis.measures.metrics import BAND, OWN_TMR, group_column
 from analysis.results.columns import RAW
 from analysis.verdicts.contrast import Contrast, Quantity, column
 from analysis.verdicts.final_runs import FinalRuns, Finals
@@ -29,11 +30,12 @@ _FLOOR_ALPHA = 0.05
 def harms(contrast: Contrast) -> Iterator[str]:
     """A sentence for each group whose TMR at its own threshold fell.
 
+    That threshold can rest on three false matches, so the TMR is averaged over the band of FMRs.
     A small group can lose much before a test shows it, so a large loss also counts untested,
     unless validation's other identities of that group speak against it.
     """
     for group in contrast.groups:
-        name = group_column(OWN_TMR, group)
+        name = group_column(BAND + OWN_TMR, group)
         ours, theirs = contrast.means(name)
         found = contrast.difference(column(name))
         is_shown = found.mean + found.reach(_HARM_ALPHA) < -TOLERANCE * theirs
@@ -42,7 +44,7 @@ def harms(contrast: Contrast) -> Iterator[str]:
         if is_shown or (_kept_share(contrast, name) < 1 - _LARGE_LOSS and not is_refuted):
             yield (
                 f"{group} is recognised worse: its TMR at its own threshold fell from "
-                f"{theirs:.3g} to {ours:.3g}."
+                f"{theirs:.3g} to {ours:.3g}, at FMR {band_name(contrast.ours[0].first.fmr or 0)}."
             )
 
 

@@ -2,9 +2,10 @@
 
 With `seeds: {start, max}`, validation is looked at after a few fixed numbers of seeds, and the test
 verdict is made once, when they stop. Validation and test share each seed's luck, so stopping on a
-clear result could carry a false one over. Those stops therefore spend a fifth of the comparison's
-level between them, and the verdict has the rest. Stopping on a hopeless result spends nothing,
-since it only makes a verdict less likely.
+clear result could carry a false one over. So a result is clear only at a tenth of the comparison's
+level, and the verdict gets nine tenths. Stopping on a hopeless result gives some of the level back.
+The three constants hold the error rate together, for up to eight looks and however much luck the
+sets share. The tests simulate this, so change none of them alone.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,15 +18,15 @@ from analysis.verdicts.final_runs import Finals, claim_sides
 from analysis.verdicts.judge import tested_difference
 from analysis.verdicts.paired_test import FAMILY_ALPHA, Difference
 
-# The share of a comparison's level that stopping early on a clear result may spend.
-_EARLY_SHARE = 0.2
+# The shares of a comparison's level at which it is clear on validation, and gets its verdict.
+_CLEAR_SHARE, _VERDICT_SHARE = 0.1, 0.9
 # A comparison is given up if this many standard errors more would still bring no verdict.
-_BENEFIT_OF_THE_DOUBT = 0.8
+_BENEFIT_OF_THE_DOUBT = 0.4
 
 
 def alpha_share(looks: Sequence[int]) -> float:
     """The share of its level that a verdict gets. Fixed seeds have one look, and get it all."""
-    return 1 - _EARLY_SHARE if len(looks) > 1 else 1
+    return _VERDICT_SHARE if len(looks) > 1 else 1
 
 
 def verdict_alpha(family_size: int, looks: Sequence[int]) -> float:
@@ -60,9 +61,7 @@ def _is_open(on_validation: Difference, alpha: float, looks: Sequence[int]) -> b
     Only the noise of the seeds counts, as more seeds remove no other.
     """
     now = replace(on_validation, identity_variance=0, bootstrap_variance=0)
-    # The early share is dealt out as 1 : 2 : 3, since later looks can use it better.
-    number = 1 + sum(look < now.seeds for look in looks[:-2])
-    if now.sign(alpha * _EARLY_SHARE * number / sum(range(len(looks)))):
+    if now.sign(alpha * _CLEAR_SHARE):
         return False
     last = replace(now, seeds=looks[-1], freedom=now.freedom + looks[-1] - now.seeds)
     hoped = abs(now.mean) + _BENEFIT_OF_THE_DOUBT * (now.seed_variance / now.seeds) ** 0.5

@@ -68,7 +68,7 @@ def paired_difference(samples: Array, peers: Array | None = None) -> Difference:
     """From the difference as [seed, 1 + replicates]: its value, then its bootstrap replicates.
 
     `peers` are differences that should vary as this one does, as [peer, side, seed]: each other
-    cell's value less that of either side.
+    cell's value less that of either side, or NaN for a seed that it lacks.
     """
     by_seed, seeds = samples[:, 0], len(samples)
     # Rounded, or equal means would differ by dust such as 3e-17.
@@ -95,17 +95,18 @@ def _seed_variance(by_seed: Array, peers: Array | None) -> tuple[float, float]:
     own, freedom = float(by_seed.var(ddof=1)), len(by_seed) - 1
     if peers is None:
         return own, freedom
-    variances = peers.var(axis=2, ddof=1)
-    variances = variances[(variances > 0).all(axis=1)]
+    known = np.ma.masked_invalid(peers)
+    variances = known.var(axis=2, ddof=1).filled(0)
     least = variances.min(axis=1)
-    variances = variances[least <= _UNSTEADY * median_low([own, *least])]
-    if not len(variances):
+    usable = (least > 0) & (least <= _UNSTEADY * median_low([own, *least[least > 0]]))
+    if not usable.any():
         return own, freedom
+    variances, theirs = variances[usable], known.count(axis=2)[usable, 0] - 1
     # A geometric mean, so that one unsteady peer hardly counts, less most of that mean's bias. It
     # is taken against the steadier side, or an unsteady side's noise would be counted twice.
-    bias = (digamma(freedom / 2) - np.log(freedom / 2)) * (1 - 1 / len(variances))
+    bias = np.mean(digamma(theirs / 2) - np.log(theirs / 2)) * (1 - 1 / len(variances))
     typical = float(np.exp(np.log(variances).mean(axis=0).min() - bias))
-    lent = min(float(np.clip(len(variances) / 2, *_POOLED_FREEDOM)), freedom * len(variances))
+    lent = min(float(np.clip(len(variances) / 2, *_POOLED_FREEDOM)), int(theirs.sum()))
     total = freedom * own + lent * typical
     degrees = total**2 / (freedom * own**2 + lent * typical**2)
     return max(own, total / (freedom + lent)), max(freedom, degrees)

@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from analysis.measures.band import band_of
+from analysis.measures.band import band_name
 from analysis.measures.fairness import Array
 from analysis.measures.metrics import BAND, METRICS, format_rate, group_column
 from analysis.verdicts.contrast import Contrast
@@ -30,8 +30,7 @@ _AGREEMENT = 2.5
 
 def signed_name(metric: str, fmr: float) -> str:
     """Such as "signed FPD at FMR 1e-3 to 1e-2"."""
-    band = band_of(fmr) if RATES[metric].startswith(BAND) else [fmr]
-    rates = " to ".join(dict.fromkeys(map(format_rate, (band[0], band[-1]))))
+    rates = band_name(fmr) if RATES[metric].startswith(BAND) else format_rate(fmr)
     return f"signed {METRICS[metric].short} at FMR {rates}"
 
 

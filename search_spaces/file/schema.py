@@ -6,7 +6,6 @@ A field's docstring is its row in the manual. After changing one, run `make docs
 # pydantic copies defaults, but ruff cannot see that `FileModel` is a model.
 # ruff: noqa: RUF012
 
-import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -115,9 +114,13 @@ class AdaptiveSeeds(FileModel):
 
     @property
     def looks(self) -> list[int]:
-        """The numbers of seeds after which validation is looked at: four, in equal ratios."""
-        between = (self.start * (self.max / self.start) ** (step / 3) for step in (1, 2))
-        return sorted({self.start, *(math.ceil(count - 1e-9) for count in between), self.max})
+        """The numbers of seeds after which validation is looked at: at most eight.
+
+        They grow in equal ratios, and by at least one seed.
+        """
+        ratio = self.max / self.start
+        counts = (max(self.start + n, round(self.start * ratio ** (n / 7))) for n in range(8))
+        return [count for count in counts if count <= self.max]
 
 
 class Comparison(FileModel):

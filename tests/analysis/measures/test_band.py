@@ -26,12 +26,17 @@ def test_band_rates_and_own_tmrs_are_those_of_the_sorted_scores():
     for group, own in zip("AB", scores, strict=True):
         expected = np.mean(own[is_mated] >= np.quantile(own[~is_mated], 0.99))
         assert found[f"own_tmr/{group}"] == pytest.approx(expected, abs=2e-3)
+        in_band = own[is_mated, None] >= np.quantile(own[~is_mated], [0.99, 0.97, 0.9])
+        assert found[f"band_own_tmr/{group}"] == pytest.approx(in_band.mean(), abs=2e-3)
 
 
-@pytest.mark.parametrize("column", ["band_fmr/A", "own_tmr/A", "own_tmr/D"])
+@pytest.mark.parametrize("column", ["band_fmr/A", "own_tmr/A", "own_tmr/D", "band_own_tmr/A"])
 def test_their_replicates_vary_as_they_do_over_fresh_identities(column):
     random = np.random.default_rng(0)
-    levels, people = UNFAIR.trained(random), [People(n, identities=40, images=3) for n in range(80)]
+    levels, people = (
+        UNFAIR.trained(random),
+        [People(n, identities=40, images=3) for n in range(200)],
+    )
     fresh = [band_measures(own.scores(levels, random, 0.02).histograms, 0.02) for own in people]
     between = np.std([measures[column] for measures in fresh])
     assessed = [own.resample(levels, random, 0.02) for own in people[:8]]
