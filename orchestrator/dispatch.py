@@ -49,7 +49,11 @@ class Dispatcher:
         self._planner, self._records = planner, planner.records
         self._tracker, self._progress = tracker, progress
         self._running: dict[str, Trial] = {}
-        self._chores = [_Chore(self._look_for_epochs, 1), _Chore(self._write_status, 3)]
+        self._chores = [
+            _Chore(self._look_for_epochs, 1),
+            _Chore(self._write_status, 3),
+            _Chore(tracker.update_fronts, 10),
+        ]
         self._warned_of_limit, self._granted_share = False, 0.0
         self._replan()
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 # Face data is sensitive, so MLflow tells nobody about its use and fetches nothing.
 PRIVATE_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
-# On every run: `study`, `cell:<hash of its name>` or `trial:<id>`.
+# On every run: `study`, `cell:<hash of its name>`, `trial:<id>` or `mean:<config>:<hash>`.
 KEY_TAG = "fairsweep.key"
 # On the study and cell runs and on trials, as JSON: what the results table needs beside metrics.
 TABLE_TAG = "fairsweep.table"
@@ -49,6 +49,8 @@ def open_client(uri: str) -> "MlflowClient":
     os.environ.update(PRIVATE_MLFLOW)
     # The default of seven retries takes minutes to notice that a server is gone.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    # And by default, a server that accepts a request and never answers costs two minutes a try.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     os.environ.setdefault("MLFLOW_DISABLE_AGENT_HINT", "true")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     from mlflow import MlflowClient

@@ -3,32 +3,18 @@
 import os
 import socket
 import sqlite3
-import subprocess
-import sys
-import tempfile
-import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from signal import SIGTERM, default_int_handler, signal
 
-from analysis.errors import InputError
-from analysis.results.mlflow_runs import FORMAT_TAG, PRIVATE_MLFLOW
+from analysis.errors import InputError, reason_of
+from analysis.results.mlflow_runs import FORMAT_TAG
 from orchestrator.console import console
-from orchestrator.tracking.database import (
-    ARTIFACTS,
-    DATABASE,
-    VIEW_NAME,
-    database_uri,
-    follow_move,
-)
+from orchestrator.tracking.database import DATABASE, follow_move
+from orchestrator.tracking.ui_server import load_server
+from orchestrator.tracking.view_links import FRONT, SEARCH, TRAINING, VIEW_TAG_PREFIX, View
 
 _HOST = "127.0.0.1"
-_SERVER_SETTINGS = {
-    **PRIVATE_MLFLOW,
-    # Both start processes and pages that only language-model projects use.
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    "MLFLOW_ENABLE_AI_GATEWAY": "false",
-}
 
 
 def run(output: Path, port: int) -> int:
@@ -38,57 +24,46 @@ def run(output: Path, port: int) -> int:
             f"{folder} has no {DATABASE}. Name a study's output folder. If the study has a "
             "`tracking` server, its runs are there."
         )
-    experiment = _latest_experiment(folder / DATABASE)
-    _require_free(port)
-    if os.access(folder / DATABASE, os.W_OK):
-        follow_move(folder)
-    command = [
-        *(sys.executable, "-m", "mlflow", "ui", "--workers", "1"),
-        *("--backend-store-uri", database_uri(folder / DATABASE)),
-        *("--artifacts-destination", str(folder / ARTIFACTS)),
-        *("--host", _HOST, "--port", str(port)),
-    ]
-    signal(SIGTERM, default_int_handler)
-    console.print("Starting MLflow...")
-    with tempfile.TemporaryFile("w+") as log:
-        server = subprocess.Popen(
-            command, env=os.environ | _SERVER_SETTINGS, stdout=log, stderr=log, cwd=folder
-        )
+    experiment, views = _latest_experiment(folder / DATABASE)
+    with _listen(port) as listener, suppress(KeyboardInterrupt):
+        signal(SIGTERM, default_int_handler)
+        if os.access(folder / DATABASE, os.W_OK):
+            follow_move(folder)
+        console.print("Starting MLflow...")
         try:
-            while server.poll() is None and not _answers(port):
-                time.sleep(0.2)
-            if server.poll() is None:
-                query = f"workflowType=machine_learning&viewStateShareKey={VIEW_NAME}"
-                page = f"#/experiments/{experiment}/runs?{query}"
-                console.print(f"Open http://{_HOST}:{port}/{page}\nPress Ctrl-C to stop.")
-            server.wait()
-        except KeyboardInterrupt:
-            server.terminate()
-            server.wait()
-            return 0
-        log.seek(0)
-        console.print("MLflow stopped:\n" + "".join(log.readlines()[-10:]))
-        return 1
+            serve = load_server(folder, FRONT.page(experiment))
+        # MLflow lets the errors of SQLAlchemy and SQLite through.
+        except Exception as error:
+            raise _unreadable(folder / DATABASE, error) from error
+        for view in views:
+            console.print(f"Open http://{_HOST}:{port}/{view.page(experiment)}  ({view.title})")
+        console.print("Press Ctrl-C to stop.")
+        serve(listener)
+    return 0
 
 
-def _latest_experiment(path: Path) -> int:
+def _latest_experiment(path: Path) -> tuple[int, list[View]]:
+    """The id of the newest study in the database, and the saved views to link to."""
     try:
         with closing(sqlite3.connect(path)) as database:
             query = "SELECT max(experiment_id) FROM experiment_tags WHERE key = ?"
-            return database.execute(query, (FORMAT_TAG,)).fetchone()[0] or 0
+            experiment = database.execute(query, (FORMAT_TAG,)).fetchone()[0] or 0
+            query = "SELECT key FROM experiment_tags WHERE experiment_id = ?"
+            tags = {key for (key,) in database.execute(query, (experiment,))}
     except sqlite3.Error as error:
-        raise InputError(
-            f"cannot read {path}: {error}. Delete it and run the sweep again to rebuild it."
-        ) from error
+        raise _unreadable(path, error) from error
+    return experiment, [FRONT, *(v for v in (SEARCH, TRAINING) if VIEW_TAG_PREFIX + v.key in tags)]
 
 
-def _require_free(port: int) -> None:
+def _unreadable(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"cannot read {path}: {reason_of(error).rstrip('.')}. Delete it and run the sweep again "
+        "to rebuild it."
+    )
+
+
+def _listen(port: int) -> socket.socket:
     try:
-        socket.create_server((_HOST, port)).close()
+        return socket.create_server((_HOST, port))
     except OSError as error:
         raise InputError(f"port {port} is not free. Choose another with --port.") from error
-
-
-def _answers(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((_HOST, port)) == 0

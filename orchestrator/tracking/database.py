@@ -9,8 +9,6 @@ from analysis.results.mlflow_runs import open_client
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
-# The saved view that `fairsweep ui` opens.
-VIEW_NAME = "fairsweep"
 
 
 def database_uri(path: Path) -> str:

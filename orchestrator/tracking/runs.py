@@ -1,61 +1,33 @@
 """The MLflow runs that a plan should have: the study, each cell, and each trial under its cell."""
 
-import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 from analysis.fronts.front import SYNTHETIC_NOTE
 from analysis.measures.metrics import UNCERTAINTY_MEASURES, Measures
 from analysis.results.columns import VALIDATION
-from analysis.results.mlflow_runs import (
-    CURRENT_TAG,
-    KEY_TAG,
-    TABLE_TAG,
-    fit_value,
-    key_part,
-    metric_key,
-    short_hash,
-)
+from analysis.results.mlflow_runs import key_part, metric_key, short_hash
 from orchestrator.planning.plan import CellPlan, Plan, Trial
 from orchestrator.planning.results_table import (
     dataset_columns,
     labelled_postprocessing,
-    plain_settings,
     trial_columns,
 )
+from orchestrator.store.files import Files
 from orchestrator.store.trial_folder import EpochRecord
+from orchestrator.tracking.artifacts import TrialArtifacts, model_location
+from orchestrator.tracking.mean_runs import mean_views
+from orchestrator.tracking.methods import METHOD_TAG, ROLE_AND_METHOD_TAG, STAGE_TAGS, method_tags
+from orchestrator.tracking.run_view import NOTE_TAG, CurvePoint, RunView, run_params, run_tags
+from orchestrator.tracking.standings import SELECTED, Standings
 from search_spaces.cells.distributions import describe
 from search_spaces.study import Study
 
 STUDY_KEY = "study"
-NOTE_TAG = "mlflow.note.content"
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED"}
-
-
-@dataclass(frozen=True)
-class CurvePoint:
-    """One epoch of a run's curves."""
-
-    time: float
-    values: Mapping[str, float]
-
-
-@dataclass(frozen=True)
-class RunView:
-    """What one MLflow run should hold. `key` identifies the run across sweeps."""
-
-    key: str
-    status: str
-    tags: Mapping[str, str]
-    parent: str | None = None
-    params: Mapping[str, str] = field(default_factory=dict)
-    # None stands for undefined, and hides a value that was logged before.
-    metrics: Mapping[str, float | None] = field(default_factory=dict)
-    points: Sequence[CurvePoint] = ()
-    started: float | None = None
 
 
 def trial_key(trial_id: str) -> str:
@@ -65,20 +37,23 @@ def trial_key(trial_id: str) -> str:
 class RunViews:
     """Builds the views of a plan, and reuses those of trials that have not changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: Files) -> None:
+        self._files = files
         # Building a view is the main cost of a sync, and few trials change between two.
-        self._cache: dict[str, tuple[list[Trial], bool, RunView]] = {}
+        self._cache: dict[str, tuple[object, RunView]] = {}
 
-    def of(self, plan: Plan, running: frozenset[str], ended: bool) -> Iterator[RunView]:
-        """Parents come before their children."""
+    def of(
+        self, plan: Plan, standings: Standings, running: frozenset[str], ended: bool
+    ) -> Iterator[RunView]:
+        """Parents come before their children. `standings` may be those of an earlier plan."""
         yield _study_view(plan, ended)
         places = defaultdict(list)
         for entry in plan.cells.values():
-            yield _cell_view(plan, entry, ended)
+            yield _cell_view(plan, entry, standings.of_run(entry.finals), ended)
             for trial in entry.trials:
                 places[trial.recipe.id].append(trial)
         for reference in plan.references:
-            yield _reference_view(plan, reference)
+            yield _reference_view(plan, reference, standings.of_run([reference]))
             places[reference.recipe.id].append(reference)
         for stage in plan.stages():
             places[stage.recipe.id].append(stage)
@@ -88,21 +63,13 @@ class RunViews:
                 is_running or state.epochs or state.measures or state.failures or trials[0].failure
             ):
                 continue
-            if self._cache.get(trial_id, ())[:2] != (trials, is_running):
-                view = _trial_view(plan.study, trials, is_running)
-                self._cache[trial_id] = (trials, is_running, view)
-            yield self._cache[trial_id][2]
-
-
-def _tags(study: Study, key: str, name: str, table: Any, **more: str) -> dict[str, str]:
-    tags = {
-        "mlflow.runName": name[:220] + (" (synthetic)" if study.data.synthetic else ""),
-        "mlflow.source.name": study.file.name,
-        CURRENT_TAG: "true",
-        **({"data": "synthetic"} if study.data.synthetic else {}),
-        **{tag: fit_value(value) for tag, value in more.items()},
-    }
-    return tags | {KEY_TAG: key, TABLE_TAG: json.dumps(table)}
+            tags = standings.of_run(trials)
+            inputs = trials, tags | _trial_method(standings.plan, trials[0], tags), is_running
+            if trial_id not in self._cache or self._cache[trial_id][0] != inputs:
+                self._cache[trial_id] = inputs, _trial_view(plan, self._files, *inputs)
+            yield self._cache[trial_id][1]
+        for view in mean_views(standings, self._files):
+            yield replace(view, status="KILLED") if ended and view.status == "RUNNING" else view
 
 
 def _study_view(plan: Plan, ended: bool) -> RunView:
@@ -114,7 +81,7 @@ def _study_view(plan: Plan, ended: bool) -> RunView:
     }
     note = "The report, the results table and the fronts are under Artifacts."
     note += f" {SYNTHETIC_NOTE}" if study.data.synthetic else ""
-    tags = _tags(study, STUDY_KEY, f"{study.name}: results", table, role="study")
+    tags = run_tags(study, STUDY_KEY, f"{study.name}: results", table, role="study")
     status = "RUNNING" if not ended else "KILLED" if plan.runs_left() else "FINISHED"
     return RunView(STUDY_KEY, status, tags | {NOTE_TAG: note})
 
@@ -123,14 +90,24 @@ def _cell_key(name: str) -> str:
     return f"cell:{short_hash(name)}"
 
 
-def _cell_view(plan: Plan, entry: CellPlan, ended: bool) -> RunView:
+def _cell_view(plan: Plan, entry: CellPlan, standing: Mapping[str, str], ended: bool) -> RunView:
     study, name = plan.study, entry.cell.name
     table: dict[str, Any] = {"name": name, "datasets": dataset_columns(plan, entry.cell)}
     if ended:
         below = plan.groups_below_floor.items()
         table["groups_below_floor"] = [[key, groups] for key, groups in below if key[1] == name]
-    selected = ", ".join(f"{k}={describe(v)}" for k, v in (entry.selected or {}).items())
-    tags = _tags(study, _cell_key(name), name, table, role="cell", cell=name, selected=selected)
+    values = ", ".join(f"{k}={describe(v)}" for k, v in (entry.selected or {}).items())
+    tags = run_tags(
+        study,
+        _cell_key(name),
+        name,
+        table,
+        role="cell",
+        cell=name,
+        selected_values=values,
+        **standing,
+    )
+    tags |= method_tags(study, name)
     tags[NOTE_TAG] = "Metrics are means over this cell's final seeds."
     if entry.undecided_runs or any(trial.job for trial in entry.trials):
         return RunView(_cell_key(name), "KILLED" if ended else "RUNNING", tags)
@@ -148,23 +125,39 @@ def _cell_view(plan: Plan, entry: CellPlan, ended: bool) -> RunView:
     return RunView(_cell_key(name), "FINISHED", tags, metrics=_metrics(study, means))
 
 
-def _reference_view(plan: Plan, reference: Trial) -> RunView:
+def _reference_view(plan: Plan, reference: Trial, standing: Mapping[str, str]) -> RunView:
     """It stands where a cell would, above the run that scored the model."""
     study, name = plan.study, reference.cell
     table = {"name": name, "datasets": dataset_columns(plan, None)}
-    tags = _tags(study, _cell_key(name), name, table, role="cell", cell=name)
+    tags = run_tags(study, _cell_key(name), name, table, role="cell", cell=name, **standing)
+    tags |= method_tags(study, name)
     status = _STATUSES.get(reference.status, "KILLED")
     return RunView(_cell_key(name), status, tags, metrics=_metrics(study, reference.scored))
 
 
-def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunView:
-    first, recipe, epochs = trials[0], trials[0].recipe, trials[0].state.epochs
+def _trial_method(plan: Plan, trial: Trial, standing: Mapping[str, str]) -> dict[str, str]:
+    """Its colour turns pale once its cell's search has picked another configuration."""
+    if trial.role == "pretrain":
+        return {**STAGE_TAGS, ROLE_AND_METHOD_TAG: trial.role}
+    has_pick = trial.cell in plan.cells and bool(plan.cells[trial.cell].finals)
+    tags = method_tags(plan.study, trial.cell, pale=has_pick and standing[SELECTED] == "false")
+    return tags | {ROLE_AND_METHOD_TAG: f"{trial.role}: {tags[METHOD_TAG]}"}
+
+
+def _trial_view(
+    plan: Plan,
+    files: Files,
+    trials: Sequence[Trial],
+    more_tags: Mapping[str, str],
+    is_running: bool,
+) -> RunView:
+    study, first, recipe, epochs = plan.study, trials[0], trials[0].recipe, trials[0].state.epochs
     roles = {trial.cell: trial.role for trial in trials if trial.role != "pretrain"}
     scored = defaultdict(list)
     for dataset, postprocess in first.scored:
         scored[dataset].append(postprocess)
     table = {"roles": roles, "columns": trial_columns(first), "scored": scored}
-    tags = _tags(
+    tags = run_tags(
         study,
         trial_key(recipe.id),
         first.name,
@@ -175,6 +168,8 @@ def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunV
         trial=recipe.id,
         config=recipe.config,
         status=first.status,
+        model=model_location(plan, files, first),
+        **more_tags,
     )
     if epochs:
         tags["hardware"] = epochs[-1].hardware
@@ -182,17 +177,17 @@ def _trial_view(study: Study, trials: Sequence[Trial], is_running: bool) -> RunV
         tags["starts_from"] = recipe.stage.id
     if first.state.failures or first.failure:
         tags["error"] = first.failure.message if first.failure else ""
-    params = {**plain_settings(recipe.settings), "seed": recipe.seed}
     status = _STATUSES.get(first.status, "KILLED")
     return RunView(
         trial_key(recipe.id),
         "RUNNING" if is_running else status,
         tags,
         parent=_cell_key(first.cell),
-        params={key_part(key): fit_value(str(value)) for key, value in params.items()},
+        params=run_params({**recipe.settings, "seed": recipe.seed}),
         metrics=_metrics(study, first.scored),
         points=[_point(study, epoch) for epoch in epochs],
         started=epochs[0].time - epochs[0].seconds if epochs else None,
+        artifacts=TrialArtifacts(files, first),
     )
 
 

@@ -1,6 +1,7 @@
 """Writes to MLflow on a thread of its own, so that a slow or absent server never holds up a job."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterable
@@ -18,12 +19,15 @@ from orchestrator.tracking.database import (
     follow_move,
 )
 from orchestrator.tracking.runs import STUDY_KEY, RunViews, trial_key
-from orchestrator.tracking.saved_view import saved_view_tag
+from orchestrator.tracking.saved_views import saved_view_tags
+from orchestrator.tracking.standings import Standings
 from orchestrator.tracking.writer import ExperimentWriter
 from search_spaces.study import Study
 
 _SECONDS_BETWEEN_SYNCS = 2.0
 _SECONDS_AFTER_FAILURE = 15.0
+# In each sync, so that a backlog of artifacts does not hold up the curves.
+_SECONDS_FOR_ARTIFACTS = 1.0
 _UI_ADDRESS = "http://127.0.0.1:5000"
 
 log = logging.getLogger("fairsweep")
@@ -37,26 +41,41 @@ class Tracker:
         if study.tracking is None and self._folder is None:
             raise InputError(f"an output at {files.describe()} needs a `tracking` server")
         self.uri = study.tracking or f"sqlite:///{files.describe(DATABASE)}"
-        self._views = RunViews()
+        self._views = RunViews(files)
         self._writer: ExperimentWriter | None = None
         self._failing = False
-        self._latest: tuple[Plan, frozenset[str]] | None = None
+        # When a sync last failed, and when an upload did. The other may still work.
+        self._failed_at = self._upload_failed_at = -math.inf
+        self._latest: tuple[Plan, Standings, frozenset[str]] | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="mlflow", daemon=True)
 
     def update(self, plan: Plan, running: Iterable[str]) -> None:
         """Returns at once. Only the latest update is ever written."""
-        self._latest = (plan, frozenset(running))
+        standings = self._latest[1] if self._latest else Standings(plan)
+        self._latest = (plan, standings, frozenset(running))
         if self._thread.ident is None:
             self._thread.start()
 
+    def update_fronts(self) -> None:
+        """Bring the fronts up to the latest update. It takes a while in a large study."""
+        if self._latest and self._latest[0] is not self._latest[1].plan:
+            plan, _, running = self._latest
+            self._latest = (plan, Standings(plan), running)
+
     def finish(self, plan: Plan) -> dict[str, str]:
         """Write all that is left, and return the run id of each trial that has one."""
+        asked = time.monotonic()
         self._closing.set()
         if self._thread.is_alive():
             self._thread.join()
-        if not (writer := self._sync(plan, frozenset(), ended=True)):
+        # A server that has just kept us waiting in vain is not waited for a second time.
+        if self._failed_at < asked:
+            self._sync(plan, Standings(plan), frozenset(), ended=True)
+        writer = self._writer
+        if not (writer and self._sync_artifacts(writer, math.inf)):
             log.warning("MLflow is incomplete. Run the same command again to fill it in.")
+        if not writer:
             return {}
         trials = (trial.recipe.id for trial in plan.scored_runs())
         ids = {trial: writer.run_id(trial_key(trial)) for trial in trials}
@@ -71,34 +90,46 @@ class Tracker:
 
     def attach(self, folder: Path) -> bool:
         """Add a folder's files to the study's run, and say whether they arrived."""
-        if self._writer and (run_id := self._writer.run_id(STUDY_KEY)):
+        if self._writer:
             try:
-                self._writer.client.log_artifacts(run_id, str(folder))
+                self._writer.upload(STUDY_KEY, folder)
                 return True
             except Exception as error:
-                self._report(error)
+                self._report_upload(error)
         return False
 
     def _keep_up(self) -> None:
-        written = None
+        written, has_artifacts = None, False
         while not self._closing.is_set():
             latest, started = self._latest, time.monotonic()
             if latest is not None and latest is not written and self._sync(*latest, ended=False):
-                written = latest
+                written, has_artifacts = latest, False
+            may_upload = started > self._upload_failed_at + _SECONDS_AFTER_FAILURE
+            if self._writer and may_upload and not has_artifacts and not self._closing.is_set():
+                has_artifacts = self._sync_artifacts(self._writer, _SECONDS_FOR_ARTIFACTS)
             pause = _SECONDS_AFTER_FAILURE if self._failing else _SECONDS_BETWEEN_SYNCS
             self._closing.wait(pause - (time.monotonic() - started))
 
-    def _sync(self, plan: Plan, running: frozenset[str], ended: bool) -> ExperimentWriter | None:
+    def _sync(self, plan: Plan, standings: Standings, running: frozenset[str], ended: bool) -> bool:
         try:
             self._writer = self._writer or self._connect()
-            self._writer.sync(self._views.of(plan, running, ended))
+            self._writer.sync(self._views.of(plan, standings, running, ended))
             self._failing = False
         # Whatever goes wrong here, the records are safe and training must go on.
         except Exception as error:
+            if not self._failing:
+                self._warn("write to", error)
             # A request that failed may still have been carried out, so read the runs afresh.
-            self._writer = None
-            self._report(error)
-        return self._writer
+            self._writer, self._failing, self._failed_at = None, True, time.monotonic()
+        return not self._failing
+
+    def _sync_artifacts(self, writer: ExperimentWriter, seconds: float) -> bool:
+        """Whether all have arrived. They often go to another store, which can fail on its own."""
+        try:
+            return writer.sync_artifacts(seconds)
+        except Exception as error:
+            self._report_upload(error)
+            return False
 
     def _connect(self) -> ExperimentWriter:
         uri, artifacts = self.uri, None
@@ -113,12 +144,15 @@ class Tracker:
             # A database has no artifact server, and would write below the current folder.
             artifacts = (self._folder / ARTIFACTS).as_uri()
         writer = ExperimentWriter(open_client(uri), self._study.name, artifacts)
-        writer.tag_experiment(saved_view_tag(self._study))
+        writer.tag_experiment(saved_view_tags(self._study))
         return writer
 
-    def _report(self, error: Exception) -> None:
-        if not self._failing:
-            reason = reason_of(error)
-            message = f"Cannot write to MLflow at {self.uri}: {reason}. No result is lost by this."
-            log.warning(without_credentials(message))
-        self._failing = True
+    def _report_upload(self, error: Exception) -> None:
+        if self._upload_failed_at == -math.inf:
+            self._warn("upload artifacts to", error)
+        self._upload_failed_at = time.monotonic()
+
+    def _warn(self, action: str, error: Exception) -> None:
+        reason = reason_of(error)
+        message = f"Cannot {action} MLflow at {self.uri}: {reason}. No result is lost by this."
+        log.warning(without_credentials(message))

@@ -1,18 +1,25 @@
 """Makes an MLflow experiment match a set of run views, by writing only what differs."""
 
 import math
+import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from analysis.results.mlflow_runs import CURRENT_TAG, FORMAT, FORMAT_TAG, KEY_TAG, all_runs
-from orchestrator.tracking.runs import NOTE_TAG, RunView
+from orchestrator.tracking.run_view import NAME_TAG, NOTE_TAG, RunView
+from orchestrator.tracking.standings import NO_STANDING, STAR, is_standing
 
 # How many epochs of a run's curves are logged.
 _EPOCHS_TAG = "fairsweep.epochs"
+# The version of a trial's artifacts that is uploaded.
+_ARTIFACTS_TAG = "fairsweep.artifacts"
 
 
 @dataclass
@@ -21,10 +28,23 @@ class _Logged:
 
     run_id: str
     status: str
+    artifact_uri: str
     tags: dict[str, str]
     params: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
     view: RunView | None = None
+
+
+def _as_logged(run: Run) -> _Logged:
+    info, data = run.info, run.data
+    logged = _Logged(
+        info.run_id, info.status, info.artifact_uri, data.tags, data.params, data.metrics
+    )
+    is_local = info.artifact_uri.startswith("file:")
+    # The artifacts' folder may have been deleted, or left out of a copy.
+    if is_local and not Path(local_file_uri_to_path(info.artifact_uri)).is_dir():
+        logged.tags.pop(_ARTIFACTS_TAG, None)
+    return logged
 
 
 class ExperimentWriter:
@@ -45,10 +65,7 @@ class ExperimentWriter:
             {FORMAT_TAG: FORMAT, "mlflow.experimentKind": "custom_model_development"}
         )
         self._runs = {
-            run.data.tags[KEY_TAG]: _Logged(
-                run.info.run_id, run.info.status, run.data.tags, run.data.params, run.data.metrics
-            )
-            for run in all_runs(client, self.experiment_id)
+            run.data.tags[KEY_TAG]: _as_logged(run) for run in all_runs(client, self.experiment_id)
         }
 
     def run_id(self, key: str) -> str | None:
@@ -69,7 +86,32 @@ class ExperimentWriter:
         for key in self._runs.keys() - wanted:
             logged = self._runs[key]
             status = "KILLED" if logged.status == "RUNNING" else logged.status
-            self._write(RunView(key, status, {CURRENT_TAG: "false"}))
+            name = logged.tags.get(NAME_TAG, "").removeprefix(STAR)
+            tags = {NAME_TAG: name, CURRENT_TAG: "false", **NO_STANDING}
+            self._write(RunView(key, status, tags))
+
+    def sync_artifacts(self, seconds: float) -> bool:
+        """Upload those that are missing or out of date. Returns False if the time ran out first."""
+        deadline = time.monotonic() + seconds
+        for key, logged in self._runs.items():
+            artifacts = logged.view.artifacts if logged.view else None
+            if artifacts is None or logged.tags.get(_ARTIFACTS_TAG) == artifacts.version:
+                continue
+            if time.monotonic() > deadline:
+                return False
+            with tempfile.TemporaryDirectory(prefix="fairsweep-") as scratch:
+                for name, content in artifacts.read().items():
+                    Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                    Path(scratch, name).write_bytes(content)
+                self.upload(key, Path(scratch))
+            self.client.set_tag(logged.run_id, _ARTIFACTS_TAG, artifacts.version)
+            logged.tags[_ARTIFACTS_TAG] = artifacts.version
+        return True
+
+    def upload(self, key: str, folder: Path) -> None:
+        # The client's own method remembers a run's location, even after the output has moved.
+        store = get_artifact_repository(self._runs[key].artifact_uri, self.client.tracking_uri)
+        store.log_artifacts(str(folder))
 
     def _write(self, view: RunView) -> None:
         tags = dict(view.tags)
@@ -78,10 +120,12 @@ class ExperimentWriter:
         if view.key not in self._runs:
             started = view.started or time.time()
             run = self.client.create_run(self.experiment_id, _milliseconds(started), tags)
-            self._runs[view.key] = _Logged(run.info.run_id, run.info.status, dict(tags))
+            self._runs[view.key] = _as_logged(run)
         logged = self._runs[view.key]
         # The note is the user's to edit once the run exists.
         tags.pop(NOTE_TAG, None)
+        # Such as `on_front.score_norm`, once the study has dropped that post-processing.
+        tags = dict.fromkeys(filter(is_standing, logged.tags), "false") | tags
 
         done = int(logged.tags.get(_EPOCHS_TAG, 0))
         # The times come from the records, and MLflow ignores a point that it has already. So a

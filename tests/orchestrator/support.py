@@ -115,6 +115,9 @@ class NoTracker:
     def update(self, plan, running):
         pass
 
+    def update_fronts(self):
+        pass
+
 
 def work_through(planner, tracker, work=train, limit=None):
     """Run the dispatcher's jobs one after another, and return them."""

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import fairsweep
-from analysis.results.mlflow_runs import results_in_mlflow
+from analysis.results.mlflow_runs import all_runs, open_client, results_in_mlflow
 from orchestrator import driver
 from orchestrator.store.trial_folder import embeddings_name
 from search_spaces.study import load_study
-from tests.orchestrator.support import printed
+from tests.orchestrator.support import printed, run_tracked
 from tests.released.support import AS_RELEASED, assert_same_means
 from trainers.embed import embed
 from trainers.saved.models import describe_model, load_backbone
@@ -89,6 +89,32 @@ def test_a_sweep_trains_nothing_and_changes_no_record(released):
     assert_same_rows(outcome.results, stored)
     assert records() == before
     assert (released / "output/report.html").exists()
+
+
+def test_a_sweep_gives_its_mlflow_runs_the_tags_and_artifacts(released):
+    outcome = run_tracked(load_study(released / "study.yaml", [AS_RELEASED]), work=pytest.fail)
+    runs = {
+        run.info.run_id: run.data.tags for run in all_runs(open_client(outcome.tracking_uri), "1")
+    }
+    points = outcome.fronts[0].points.query("postprocess == 'none'").set_index("config")
+    for row in stored_table(released).query("role == 'final'").itertuples():
+        tags = runs[row.run_id]
+        assert tags["selected"] == "true"
+        for flag in ("on_front", "below_floor"):
+            assert tags[flag] == str(points.at[row.config, flag]).lower()
+        assert tags["model"] == f"{released}/output/trials/{row.trial}/model.pt"
+        artifacts = released / "output/mlartifacts" / row.run_id / "artifacts"
+        recipe = released / "output/trials" / row.trial / "recipe.json"
+        assert (artifacts / "recipe.json").read_bytes() == recipe.read_bytes()
+        if row.cell != "Tiny":
+            source = (released / "my_parts.py").read_bytes()
+            assert (artifacts / "plugins/my_parts.py").read_bytes() == source
+    members = {
+        tags["config"]
+        for tags in runs.values()
+        if tags["role"] == "mean" and tags["on_front"] == "true"
+    }
+    assert members == set(outcome.fronts[0].members["config"]) != set()
 
 
 @pytest.mark.parametrize("dataset", ["validation", "loose", "drawn"])

@@ -1,0 +1,69 @@
+"""The files that a trial's MLflow run carries: its recipe, its log and its plug-ins' source.
+
+Weights, embeddings and evidence derive from faces, and stay in the output folder.
+"""
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.planning.plan import Plan, Trial
+from orchestrator.store.files import Files
+from orchestrator.store.trial_folder import LOG, trial_path
+from orchestrator.tracking.redaction import redact_file
+from trainers import registry
+from trainers.assembly import named_components
+from trainers.identifiers import digest
+from trainers.recipe import MODEL, RECIPE, Recipe
+
+_NOT_THE_USERS = {"trainers", "torch", *sys.stdlib_module_names}
+
+
+@dataclass(frozen=True)
+class TrialArtifacts:
+    """Reads one trial's artifacts, at the time when they are uploaded."""
+
+    files: Files
+    trial: Trial
+
+    @property
+    def version(self) -> str:
+        """Changes when they do. The recipe's id fixes the rest, and a log only grows."""
+        return str(self.trial.state.files.get(LOG, 0))
+
+    def read(self) -> dict[str, bytes]:
+        """Each artifact's content, by its path in the run."""
+        recipe = self.trial.recipe
+        found = {} if self.trial.role == "reference" else _plugin_sources(recipe)
+        for name in (RECIPE, LOG):
+            with suppress(FileNotFoundError):
+                found[name] = self.files.read(trial_path(recipe.id, name))
+        return {name: redact_file(content) for name, content in found.items()}
+
+
+def model_location(plan: Plan, files: Files, trial: Trial) -> str:
+    """The path or URI of a run's weights, or `none` if it has not trained to its end."""
+    if trial.role == "reference":
+        return str(plan.study.references[trial.cell].path)
+    return files.describe(trial_path(trial.recipe.id, MODEL)) if trial.state.has_model else "none"
+
+
+def _plugin_sources(recipe: Recipe) -> dict[str, bytes]:
+    """The modules that define the recipe's plug-ins and their base classes."""
+    sources: dict[str, bytes] = {}
+    for prefix, (kind, name) in named_components(recipe.settings).items():
+        if not registry.is_plug_in(name):
+            continue
+        component = registry.find(kind, name)
+        modules = {parent.__module__ for parent in component.__mro__}
+        own = {m: _source_of(m) for m in modules if m.partition(".")[0] not in _NOT_THE_USERS}
+        # A file that was edited during the sweep is no longer the code that trained this run.
+        if digest(component.revision, *sorted(own.values())) == recipe.revisions[prefix]:
+            sources |= {f"plugins/{m.replace('.', '/')}.py": text for m, text in own.items()}
+    return sources
+
+
+def _source_of(module: str) -> bytes:
+    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    return path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""

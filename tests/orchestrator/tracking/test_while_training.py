@@ -1,0 +1,79 @@
+"""What MLflow shows while a sweep runs, and what a server that hangs does to the sweep."""
+
+import socket
+import time
+from contextlib import closing
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from orchestrator.dispatch import Dispatcher
+from orchestrator.jobs.job import Job
+from orchestrator.store.files import Files
+from orchestrator.sweep_progress import Progress
+from orchestrator.tracking.tracker import Tracker
+from tests.orchestrator.support import new_planner, run_tracked, runs_in, small_study, train
+
+
+def test_curves_the_log_and_the_front_appear_before_the_sweep_ends(tmp_path):
+    study = small_study(tmp_path, "epochs=3", seeds=[0, 1])
+    # A first, empty sweep creates the database, so that reading it does not race with that.
+    run_tracked(study, limit=0)
+    planner, tracker = new_planner(study), Tracker(study, Files(study.output))
+    dispatcher = Dispatcher(planner, tracker, Progress(study))
+
+    def run_once(name, is_ready):
+        deadline = time.monotonic() + 90
+        while not ((run := runs_in(study.output)[1].get(name)) and is_ready(run)):
+            assert time.monotonic() < deadline, f"MLflow never showed that of {name}"
+            dispatcher.tick()
+            time.sleep(0.2)
+        return run
+
+    def log_of(run):
+        path = Path(run.info.artifact_uri.removeprefix("file://"), "log.txt")
+        return path.read_text() if path.exists() else ""
+
+    try:
+        job, client = dispatcher.next_job(), runs_in(study.output)[0]
+        for epoch in (1, 2):
+            # The worker has come this far, and the job has not ended.
+            train(Job(job.recipe, epoch, ()), study)
+            run = run_once("small seed 0", lambda run, n=epoch: f"epoch {n} in" in log_of(run))
+            assert (run.info.status, run.data.tags["model"]) == ("RUNNING", "none")
+            for key in ("train/loss", "val/tmr_1e-1", "val/fpd_1e-1"):
+                points = client.get_metric_history(run.info.run_id, key)
+                assert [point.step for point in points] == list(range(1, epoch + 1))
+        dispatcher.job_ended(job, train(job, study))
+        mean = run_once("★ small, mean", lambda run: run.data.metrics)
+        assert (mean.info.status, mean.data.tags["seeds"]) == ("RUNNING", "1")
+        assert runs_in(study.output)[1]["small seed 0"].data.tags["on_front"] == "true"
+    finally:
+        tracker.finish(planner.plan())
+    assert runs_in(study.output)[1]["★ small, mean"].info.status == "KILLED"
+
+
+@pytest.mark.slow
+def test_a_server_that_never_answers_delays_no_job_and_the_end_by_one_request(
+    tmp_path, caplog, capsys
+):
+    ended = []
+
+    def work(job, study):
+        train(job, study)
+        ended.append(time.monotonic())
+
+    # The kernel accepts connections for a socket that listens, though nobody reads them.
+    with (
+        closing(socket.create_server(("127.0.0.1", 0))) as server,
+        mock.patch.dict("os.environ") as env,
+    ):
+        env.pop("MLFLOW_HTTP_REQUEST_TIMEOUT", None)
+        tracking = f"http://127.0.0.1:{server.getsockname()[1]}"
+        study, started = small_study(tmp_path, tracking=tracking, seeds=[0, 1]), time.monotonic()
+        results = run_tracked(study, work).results
+    # A request is tried twice, for 20 seconds each.
+    assert ended[-1] - started < 40 and time.monotonic() - ended[-1] < 60
+    assert len(results) == 4 and set(results["status"]) == {"finished"}
+    assert "MLflow is incomplete" in caplog.text + capsys.readouterr().out
