@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.errors import InputError
-from analysis.fronts.from_table import table_front
-from analysis.report.pareto.save import member_table, save_fronts
+from analysis.fronts.from_table import member_table, table_front
+from analysis.report.pareto.save import save_front, width_in_inches
+from analysis.results.columns import RAW
 from orchestrator.store.files import stored_results
 
 
@@ -60,6 +61,8 @@ def draw_front(
     maximize: Sequence[str] = (),
     minimize: Sequence[str] = (),
     tmr_floor: float | None = None,
+    postprocess: str = RAW,
+    width: str | float = "column",
 ) -> pd.DataFrame:
     """Write the front as `fairsweep pareto` does, and return the table that its CSV would hold."""
     if not isinstance(results, pd.DataFrame):
@@ -67,5 +70,5 @@ def draw_front(
     front = table_front(
         results, [x, y], dataset, maximize=maximize, minimize=minimize, tmr_floor=tmr_floor
     )
-    save_fronts([front], Path(out).expanduser(), keep_axes=True)
+    save_front(front, Path(out).expanduser(), postprocess=postprocess, width=width_in_inches(width))
     return member_table(front)

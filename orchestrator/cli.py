@@ -152,6 +152,14 @@ def pareto(
         float | None,
         typer.Option(metavar="SHARE", help="The share of the best TMR that the front requires."),
     ] = None,
+    cells: flags.Cells = None,
+    rename: flags.Rename = None,
+    postprocess: Annotated[
+        str, typer.Option(metavar="NAME", help="Draw the models after this post-processing.")
+    ] = "none",
+    width: Annotated[
+        str, typer.Option(metavar="column|page|INCHES", help="A column is 3.25 inches.")
+    ] = "column",
 ) -> None:
     """Draw or export a Pareto front."""
     from orchestrator.commands import pareto
@@ -166,15 +174,30 @@ def pareto(
         maximize=maximize or (),
         minimize=minimize or (),
         tmr_floor=tmr_floor,
+        cells=cells or (),
+        rename=rename or (),
+        postprocess=postprocess,
+        width=width,
     )
 
 
 @app.command()
-def report(output: Annotated[str, typer.Argument(help="A study's output folder or URI.")]) -> None:
+def report(
+    output: Annotated[str, typer.Argument(help="A study's output folder or URI.")],
+    cells: flags.Cells = None,
+    rename: flags.Rename = None,
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="Write it here. With --cells or --rename, the default is OUTPUT/paper.",
+        ),
+    ] = None,
+) -> None:
     """Write a study's report and tables again."""
     from orchestrator.commands import report
 
-    report.run(output)
+    report.run(output, cells=cells or (), rename=rename or (), out=out)
 
 
 @app.command()

@@ -148,3 +148,21 @@ def _settings(table: pd.DataFrame, goals: list[str]) -> list[str]:
         if column not in settings and clashes([*settings, column]) < clashes(settings):
             settings.append(column)
     return settings
+
+
+def member_table(front: Front) -> pd.DataFrame:
+    """The members of a front, as its CSV file lists them."""
+    members = front.members.drop(columns=["on_front", "below_floor", "baseline"])
+    if front.dataset:
+        members = members.assign(dataset=front.dataset, chosen_on=front.chosen_on)
+    if front.target_fmr is not None:
+        members["target_fmr"] = front.target_fmr
+    if (front.points["role"] == LISTED).any():
+        # What a plain table never had would only be noise in its front.
+        unused = ["cell", "config", "postprocess", "role"]
+        unused += [] if members["synthetic"].any() else ["synthetic"]
+        unused += list(
+            members.columns.intersection(front.points.columns[front.points.isna().all()])
+        )
+        members = members.drop(columns=unused)
+    return members

@@ -88,6 +88,16 @@ def non_dominated(
     return kept
 
 
+def on_own_front(
+    values: NDArray[np.floating], higher_is_better: Sequence[bool], postprocess: NDArray[np.str_]
+) -> NDArray[np.bool_]:
+    """Like with like: the raw scores have a front, and so has each post-processing."""
+    kept = np.zeros(len(values), bool)
+    for name in set(postprocess):
+        kept[postprocess == name] = non_dominated(values[postprocess == name], higher_is_better)
+    return kept
+
+
 def _ranks(values: NDArray[np.float64]) -> NDArray[np.intp]:
     """Values that differ only by rounding, as two means of the same numbers can, share a rank."""
     distinct, position = np.unique(values, return_inverse=True)
@@ -120,7 +130,9 @@ def study_front(
     best TMR, replaces the table's own floors. `settings` are the columns that are not averaged.
     """
     optional = ("postprocess", "min_tmr", "target_fmr", "synthetic", "needs_group_labels")
-    absent = [column for column in (*optional, GROUPS_BELOW_FLOOR) if column not in results]
+    absent = [
+        column for column in (*optional, "baseline", GROUPS_BELOW_FLOOR) if column not in results
+    ]
     results = results.reindex(columns=[*results.columns, *absent]).reset_index(drop=True)
     goals = _goals(results, objectives, directions or {})
     settings = setting_columns(results.columns) if settings is None else list(settings)
@@ -152,7 +164,7 @@ def study_front(
     if tmr_floor != 0:
         cells["below_floor"] |= cells[GROUPS_BELOW_FLOOR].notna()
     values = deciding[list(goals)].where(scored & ~cells["below_floor"]).to_numpy(float)
-    cells["on_front"] = non_dominated(values, list(goals.values()))
+    cells["on_front"] = on_own_front(values, list(goals.values()), cells["postprocess"].to_numpy())
 
     used = rows[rows["dataset"].isin([shown_on, chosen_on])]
     cells["synthetic"] = synthetic = bool(used["synthetic"].isin([True]).any())
@@ -260,7 +272,7 @@ def _average_seeds(rows: pd.DataFrame, measures: list[str], goals: list[str]) ->
 def _cell_configurations(rows: pd.DataFrame, settings: list[str]) -> pd.DataFrame:
     keys = ["cell", *CONFIGURATION]
     cells = rows.drop_duplicates(keys)[
-        [*keys, "role", "min_tmr", GROUPS_BELOW_FLOOR, "needs_group_labels", *settings]
+        [*keys, "role", "baseline", "min_tmr", GROUPS_BELOW_FLOOR, "needs_group_labels", *settings]
     ]
     cells = cells.reset_index(drop=True)
     return cells.assign(label=name_points(cells, settings))

@@ -9,7 +9,7 @@ from analysis.fronts.front import Front, study_fronts
 from analysis.results.columns import CANDIDATE, RAW
 
 _NOTE = (
-    "Each point is a search trial with one seed, so the best look better than they are. Large "
+    "Each point is a search trial with one seed, so the best look better than they are. Named "
     "points were confirmed on the final seeds, and stand here at their search values."
 )
 

@@ -1,10 +1,11 @@
-"""Figures for print: a grid of panels of a fixed size, with a legend and notes below it."""
+"""Figures for print: each has the exact width that it gets on paper, and a caption beside it."""
 
-import textwrap
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,43 +18,87 @@ from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from analysis.report.style import one_line, wrapped
+from analysis.fronts.front import SYNTHETIC_NOTE
+from analysis.report.style import GREY, one_line, wrapped
+from analysis.report.tables.latex_text import latex_text
 
 _STYLE = {
-    "font.size": 8.5,
+    "font.size": 8,
     "text.parse_math": False,  # a $ in a name is a dollar sign
     "pdf.fonttype": 42,  # TrueType, which publishers require
     "svg.fonttype": "none",  # text that can be edited and searched
     "svg.hashsalt": "fairsweep",
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.linewidth": 0.6,
     "axes.formatter.useoffset": False,
-    "axes.axisbelow": True,
     "axes.titlelocation": "left",
     "axes.titley": 1.0,  # a fixed place saves measuring every tick
-    "axes.titlesize": 8.5,
+    "axes.titlesize": 8,
+    "axes.titlepad": 4,
+    "axes.labelpad": 2,
+    **{f"{axis}tick.major.{key}": 2 for axis in "xy" for key in ("size", "pad")},
     "grid.color": "#eeeeee",
     "grid.linewidth": 0.5,
+    "legend.frameon": False,
+    "legend.handlelength": 1.5,
+    "legend.handletextpad": 0.4,
+    "legend.columnspacing": 1.0,
+    "legend.labelspacing": 0.25,
+    "legend.borderpad": 0,
 }
-# For the scripts that DejaVu Sans lacks, where one of them is installed.
+# Matplotlib brings STIX, which has the shapes and widths of the Times in most papers.
+_FONT = "STIXGeneral"
+# For the scripts that it lacks, where one of them is installed.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS", "Microsoft YaHei")
-MARKERS = {
-    "circle": "o",
-    "square": "s",
-    "triangle-up": "^",
-    "triangle-down": "v",
-    "diamond": "D",
-    "cross": "P",
-    "x": "X",
-}
-# Squares reach further from their centre than the other shapes of one nominal size.
-_SHRINK = {"square": 0.85, "diamond": 0.75}
+BASELINE_LINE: dict[str, Any] = {"c": GREY, "lw": 0.5, "ls": (0, (4, 3)), "gid": "baseline"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     ".pdf": {"metadata": {"CreationDate": None}},
-    ".svg": {"metadata": {"Date": None}},
-    ".png": {"pil_kwargs": {"compress_level": 2}},
+    ".png": {"dpi": 300, "pil_kwargs": {"compress_level": 2}},
 }
-_DPI = 200
+
+
+@dataclass(frozen=True)
+class Spot:
+    """What a page says when the pointer is on a point, whose place is a share of the figure's."""
+
+    left: float
+    top: float
+    config: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A finished figure, and the caption that holds all of its notes."""
+
+    figure: Figure
+    caption: str
+    spots: Sequence[Spot] = ()
+    name: str = ""
+    """That of its files in a report."""
+
+    @cached_property
+    def svg(self) -> bytes:
+        buffer = io.BytesIO()
+        with drawing():
+            self.figure.savefig(buffer, format="svg", metadata={"Date": None})
+        # A browser seldom has STIX, and labels were placed for its widths.
+        alike = f"'{_FONT}', 'Times New Roman', 'Liberation Serif', serif"
+        return buffer.getvalue().replace(f"'{_FONT}'".encode(), alike.encode())
+
+    def save(self, paths: Sequence[Path]) -> None:
+        """The same figure gives the same bytes. Its caption goes beside the first path."""
+        for path in paths:
+            if (suffix := path.suffix.lower()) == ".svg":
+                path.write_bytes(self.svg)
+            else:
+                with drawing():
+                    self.figure.savefig(path, **_OPTIONS[suffix])
+        label = "".join(c if c.isascii() and c.isalnum() else "-" for c in paths[0].stem)
+        latex = rf"\caption{{{latex_text(self.caption)}}}\label{{fig:{label}}}"
+        for suffix, text in ((".txt", self.caption), (".tex", latex)):
+            paths[0].with_suffix(f".caption{suffix}").write_text(text + "\n", encoding="utf-8")
 
 
 @contextmanager
@@ -67,72 +112,43 @@ def drawing() -> Iterator[None]:
 @cache
 def _fonts() -> dict[str, list[str]]:
     installed = [name for name in _FALLBACK_FONTS if name in fontManager.get_font_names()]
-    return {"font.family": ["DejaVu Sans", *installed[:1], "sans-serif"]}
+    return {"font.family": [_FONT, "DejaVu Sans", *installed[:1]]}
 
 
-def panel_grid(
-    count: int, columns: int, size: tuple[float, float], gaps: tuple[float, float]
-) -> tuple[Figure, list[Axes]]:
-    """Lengths are typographic points. Titles and ticks hang outside, and `save` takes them in."""
-    columns = min(columns, count)
-    width = (size[0] + gaps[0]) * columns - gaps[0]
-    height = (size[1] + gaps[1]) * -(-count // columns) - gaps[1]
-    figure = Figure(figsize=(width / 72, height / 72), dpi=_DPI)
+def panel_grid(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """`width` is the figure's and `height` a row's, in inches, with all their text."""
+    rows = -(-count // columns)
+    figure = Figure(figsize=(width, height * rows), dpi=288, layout="constrained")
     FigureCanvasAgg(figure)
-    panels = []
-    for index in range(count):
-        row, column = divmod(index, columns)
-        left, top = column * (size[0] + gaps[0]), height - row * (size[1] + gaps[1])
-        box = left / width, (top - size[1]) / height, size[0] / width, size[1] / height
-        panels.append(figure.add_axes(box))
-    return figure, panels
+    grid = figure.add_gridspec(rows, min(count, columns))
+    return figure, [figure.add_subplot(grid[index]) for index in range(count)]
 
 
-def add_footer(figure: Figure, legend: Sequence[tuple[str, Artist]], notes: Sequence[str]) -> None:
-    width, height = figure.get_size_inches() * 72
-    further_lines = max((axes.get_xlabel().count("\n") for axes in figure.axes), default=0)
-    top, width = -(38 + 10 * further_lines) / height, max(width, 240)
-    if legend:
-        names = [wrapped(name, 48, 2) for name, _ in legend]
-        longest = max(len(line) for name in names for line in name.split("\n"))
+def finish(figure: Figure, legend: Sequence[tuple[str, Artist]], notes: Sequence[str]) -> Picture:
+    """Add the legend below the panels, and fix the layout. The notes become the caption."""
+    names = [wrapped(name, 44, 2) for name, _ in legend]
+    for columns in range(len(legend), 0, -1):
         box = figure.legend(
-            [handle for _, handle in legend],
-            names,
-            loc="upper left",
-            bbox_to_anchor=(0, top),
-            ncols=max(1, int(width / (30 + 3.8 * longest))),
-            fontsize=7,
-            frameon=False,
-            borderaxespad=0,
-            borderpad=0,
+            [handle for _, handle in legend], names, loc="outside lower center", ncols=columns
         )
-        top = box.get_window_extent().y0 / figure.bbox.height - 7 / height
-    lines = [line for note in notes for line in textwrap.wrap(one_line(note), int(width / 3.5))]
-    for number, line in enumerate(lines):
-        figure.text(0, top - (6 + 9.5 * number) / height, line, size=6.5, color="#444444")
+        if columns == 1 or box.get_window_extent().width < 0.98 * figure.bbox.width:
+            figure.set_figheight((figure.bbox.height + box.get_window_extent().height) / figure.dpi)
+            break
+        box.remove()
+    if SYNTHETIC_NOTE in notes:
+        figure.suptitle("Synthetic data", x=0.99, ha="right", size=7, color=GREY)
+    for text in figure.findobj(Text):
+        text.set_linespacing(1.1)
+        # Matplotlib 3.11 embeds a font again for its ligatures, which doubles a PDF's time.
+        if hasattr(text, "set_fontfeatures"):
+            text.set_fontfeatures(["-liga"])
+    figure.draw_without_rendering()
+    figure.set_layout_engine(None)
+    return Picture(figure, one_line(" ".join(dict.fromkeys(notes))))
 
 
 def marker(shape: str, size: float, colour: str, fill: str | None = None) -> Line2D:
-    is_solid = fill in (None, colour)
-    return Line2D(
-        [],
-        [],
-        color=colour,
-        linestyle="none",
-        marker=MARKERS[shape],
-        markersize=size * _SHRINK.get(shape, 1),
-        markerfacecolor=fill or colour,
-        markeredgecolor=colour,
-        markeredgewidth=0 if is_solid else 0.8,
-    )
-
-
-def save(figure: Figure, paths: Sequence[Path]) -> None:
-    """Save the figure to each path, without dates, so that the same figure gives the same bytes."""
-    with drawing():
-        # Matplotlib 3.11 embeds a font again for its ligatures, which doubles a PDF's time.
-        for text in figure.findobj(Text) if hasattr(Text, "set_fontfeatures") else ():
-            text.set_fontfeatures(["-liga"])
-        box = figure.get_tightbbox().padded(0.08)
-        for path in paths:
-            figure.savefig(path, bbox_inches=box, **_OPTIONS[path.suffix.lower()])
+    style: dict[str, Any] = {"marker": shape, "mfc": fill or colour, "mew": 0.7, "ls": "none"}
+    # Squares reach further from their centre than the other shapes, and stars less far.
+    scale = {"s": 0.85, "D": 0.8, "*": 1.7}.get(shape, 1)
+    return Line2D([], [], color=colour, markersize=size * scale, **style)

@@ -10,9 +10,13 @@ import pandas as pd
 
 from analysis.fronts.front import SYNTHETIC_NOTE, Front
 from analysis.measures.metrics import format_rate
+from analysis.report.pareto.points import figure_points
 from analysis.report.style import DAGGER_NOTE, with_dagger
-from analysis.results.columns import VALIDATION
+from analysis.results.cell_names import Chosen, display_name, is_chosen
+from analysis.results.columns import RAW, VALIDATION
 from analysis.verdicts.findings import Findings
+
+_MAX_CURVES = 6
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class View:
     """The data set's name in a form that can be part of a file name."""
     is_secondary: bool
     """True for validation in a study with test results. The page folds it and omits its plots."""
+    chosen: Chosen | None = None
+    """The models to show, if not all. They were analysed with all the others."""
 
     @property
     def name(self) -> str:
@@ -50,10 +56,30 @@ class View:
         return set(self.estimates.loc[self.estimates["needs_group_labels"].isin([True]), "label"])
 
     def rows_of(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[table["dataset"] == self.name]
+        rows = table[table["dataset"] == self.name]
+        return rows[is_chosen(rows, self.chosen)] if "cell" in rows else rows
 
-    def model_name(self, label: str) -> str:
-        return with_dagger(label, label in self._needing_labels)
+    def shows(self, cell: str) -> bool:
+        return self.chosen is None or any(name == cell for name, _ in self.chosen)
+
+    @cached_property
+    def _raw_labels(self) -> list[str]:
+        rows = figure_points(self.front, self.findings, self.chosen)
+        return [label.split(" = ")[0] for label in rows.loc[rows["postprocess"] == RAW, "label"]]
+
+    @property
+    def leading(self) -> list[str]:
+        """The few models that one panel has room for: baselines, claims, and the front."""
+        return self._raw_labels[:_MAX_CURVES]
+
+    @property
+    def leading_notes(self) -> list[str]:
+        count = len(self._raw_labels)
+        return [f"{_MAX_CURVES} of the {count} models are drawn."] if count > _MAX_CURVES else []
+
+    def model_name(self, label: str, *, short: bool = False) -> str:
+        name = display_name(self.findings.study, label) if short else label
+        return with_dagger(name, label in self._needing_labels)
 
     def notes(self, labels: Iterable[str] = ()) -> list[str]:
         """The caveats that a table or figure of these models must carry when it is copied."""
@@ -64,15 +90,19 @@ class View:
         return [*notes, SYNTHETIC_NOTE] if self.is_synthetic else notes
 
 
-def make_views(findings: Findings) -> list[View]:
-    """A view for each data set, with the test sets before validation."""
-    fronts = sorted(findings.fronts, key=lambda front: front.dataset == VALIDATION)
-    has_tests = any(front.dataset != VALIDATION and len(front.points) for front in fronts)
+def make_views(findings: Findings, chosen: Chosen | None = None) -> list[View]:
+    """A view for each data set, in the order of `findings.datasets`."""
+    fronts = {front.dataset: front for front in findings.fronts}
     views: list[View] = []
-    for front in fronts:
-        plain = unicodedata.normalize("NFKD", front.dataset).encode("ascii", "ignore").decode()
-        slug = "-".join(re.findall(r"[a-z0-9]+", plain.lower()))[:40] or "data"
+    for name in findings.datasets:
+        slug = slug_of(name)
         while slug in [view.slug for view in views]:
             slug += f"-{len(views) + 1}"
-        views.append(View(findings, front, slug, has_tests and front.dataset == VALIDATION))
+        is_secondary = name == VALIDATION and any(len(view.front.points) for view in views)
+        views.append(View(findings, fronts[name], slug, is_secondary, chosen))
     return views
+
+
+def slug_of(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return "-".join(re.findall(r"[a-z0-9]+", plain.lower()))[:40] or "data"

@@ -1,37 +1,34 @@
 """Writes a study's report: one page, and its figures and tables as files for a paper."""
 
-import base64
 import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-
-from matplotlib.figure import Figure
 
 from analysis.fronts.front import SYNTHETIC_NOTE
 from analysis.io.tables import write_csv
 from analysis.measures.metrics import METRICS
-from analysis.report.canvas import drawing, save
+from analysis.report.canvas import Picture, drawing
 from analysis.report.figures.forest import comparison_figure, effect_figure
 from analysis.report.figures.learning_curves import learning_figure
+from analysis.report.figures.response import response_figures
 from analysis.report.figures.score_curves import det_figure, tail_figure
 from analysis.report.page import save_page
-from analysis.report.pareto.panel import Panel, cell_styles, footer_notes, lay_out
-from analysis.report.pareto.with_matplotlib import draw_figure
-from analysis.report.pareto.with_plotly import front_chart
+from analysis.report.pareto.figure import front_picture
+from analysis.report.pareto.points import figure_points
 from analysis.report.run_links import failures, run_links
-from analysis.report.style import Styles
+from analysis.report.style import WIDTHS
+from analysis.report.tables import verdict_tables
 from analysis.report.tables.latex import to_latex
+from analysis.report.tables.main_table import main_table
 from analysis.report.tables.measure_tables import measure_tables
 from analysis.report.tables.study_tables import study_tables
 from analysis.report.tables.table import Table, to_markdown
-from analysis.report.tables.verdict_tables import (
-    comparison_table,
-    effect_table,
-    front_table,
-    group_comparison_table,
-)
-from analysis.report.view import View, make_views
+from analysis.report.view import View, make_views, slug_of
+from analysis.results.cell_names import Chosen
+from analysis.results.columns import RAW
 from analysis.verdicts.findings import Findings
+from analysis.verdicts.headline import headline
 
 _FIGURES = {
     "comparison": comparison_figure,
@@ -40,35 +37,28 @@ _FIGURES = {
     "tails": tail_figure,
 }
 _TABLES = {
-    "comparison": comparison_table,
-    "group-comparison": group_comparison_table,
-    "effects": effect_table,
-    "front": front_table,
+    "main": main_table,
+    "comparison": verdict_tables.comparison_table,
+    "group-comparison": verdict_tables.group_comparison_table,
+    "effects": verdict_tables.effect_table,
+    "front": verdict_tables.front_table,
 }
 
 
-@dataclass(frozen=True)
-class _Picture:
-    name: str
-    source: str
-
-
-def write_report(findings: Findings, folder: Path) -> None:
+def write_report(findings: Findings, folder: Path, chosen: Chosen | None = None) -> None:
     """Writes report.html, pareto.png, pareto.pdf, and the files in figures/ and tables/."""
     for name in ("figures", "tables"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    study, views = findings.study, make_views(findings)
-    styles = cell_styles(findings.fronts, [*study.cells, *(run.cell for run in study.runs)])
+    study, views = findings.study, make_views(findings, chosen)
     with drawing():
-        panels = [lay_out(view.front, styles) for view in views]
-        datasets = [
-            _write_dataset(view, own, styles, folder)
-            for view, own in zip(views, panels, strict=True)
-        ]
-        _write_figure(draw_figure([p for own in panels for p in own], styles), "pareto", folder)
-        learning = _write_figure(learning_figure(study, styles), "learning-curves", folder)
-    for name in ("pareto.png", "pareto.pdf"):
-        shutil.copyfile(folder / "figures" / name, folder / name)
+        datasets = [_write_dataset(view, folder) for view in views]
+        learning = _write_figure(learning_figure(views[0]), "learning-curves", folder)
+        responses = [_write_figure(own, name, folder) for name, own in response_figures(views[0])]
+    for path in sorted(folder.glob(f"figures/front-{views[0].slug}.*")):
+        name = "pareto" + path.name.removeprefix(f"front-{views[0].slug}")
+        shutil.copyfile(path, folder / "figures" / name)
+        if path.suffix in (".png", ".pdf"):
+            shutil.copyfile(path, folder / name)
     tables = study_tables(findings)
     for table in tables.values():
         _write_table(table, folder, study.synthetic)
@@ -78,55 +68,60 @@ def write_report(findings: Findings, folder: Path) -> None:
         folder / "report.html",
         findings=findings,
         study=study,
+        headline=headline(findings),
         synthetic_note=SYNTHETIC_NOTE,
         datasets=datasets,
         tables=tables,
         learning=learning,
+        responses=responses,
         metrics=[metric for name, metric in METRICS.items() if name in measured],
         links=run_links(findings),
         failures=failures(findings),
     )
 
 
-def _write_dataset(
-    view: View, panels: list[Panel], styles: Styles, folder: Path
-) -> dict[str, object]:
+def _write_dataset(view: View, folder: Path) -> dict[str, object]:
     """Write one data set's tables and figures, and return what the page's template needs."""
     judged = {kind: table for kind, make in _TABLES.items() if (table := make(view))}
     tables = judged | measure_tables(view)
     for table in tables.values():
         _write_table(table, folder, view.is_synthetic)
     figures = {
-        kind: picture
+        kind: _write_figure(picture, f"{kind}-{view.slug}", folder)
         for kind, draw in _FIGURES.items()
-        if not view.is_secondary
-        and (picture := _write_figure(draw(view), f"{kind}-{view.slug}", folder))
+        if not view.is_secondary and (picture := draw(view))
     }
-    searched = next(front for front in view.findings.search_fronts if front.dataset == view.name)
-    trials = lay_out(searched, styles) if len(searched.points) else []
-    if trials:
-        _write_figure(draw_figure(trials, styles), f"search-{view.slug}", folder)
+    pair = view.findings.axis_pairs[0]
+    searched = view.findings.front_in(pair, view.name, of_search=True)
+    if len(trials := figure_points(searched, view.findings, view.chosen)):
+        picture = front_picture(searched, trials, width=WIDTHS["page"])
+        figures["search"] = _write_figure(picture, f"search-{view.slug}", folder)
     return {
         "name": view.name,
-        "slug": view.slug,
-        "search_charts": [front_chart(panel, styles) for panel in trials if len(panel.rows)],
-        "search_notes": footer_notes(trials),
         "folded": view.is_secondary,
-        "front": view.front,
-        "charts": [front_chart(panel, styles) for panel in panels if len(panel.rows)],
-        "notes": footer_notes(panels),
+        "fronts": [_write_figure(picture, name, folder) for name, picture in _fronts(view)],
         "tables": tables,
         "figures": figures,
     }
 
 
-def _write_figure(figure: Figure | None, name: str, folder: Path) -> _Picture | None:
-    if figure is None:
+def _fronts(view: View) -> Iterator[tuple[str, Picture]]:
+    """The raw scores on the first two objectives, then each post-processing and other objective."""
+    for number, pair in enumerate(view.findings.axis_pairs):
+        front = view.findings.front_in(pair, view.name)
+        points = figure_points(front, view.findings, view.chosen)
+        for postprocess in dict.fromkeys([RAW, *([] if number else points["postprocess"])]):
+            detail = pair[0] if number else "" if postprocess == RAW else postprocess
+            name = f"front-{view.slug}" + (detail and f"--{slug_of(detail)}")
+            yield name, front_picture(front, points, postprocess)
+
+
+def _write_figure(picture: Picture | None, name: str, folder: Path) -> Picture | None:
+    if picture is None:
         return None
-    paths = [folder / "figures" / f"{name}.{suffix}" for suffix in ("svg", "pdf", "png")]
-    save(figure, paths)
-    encoded = base64.b64encode(paths[0].read_bytes()).decode()
-    return _Picture(name, f"data:image/svg+xml;base64,{encoded}")
+    picture = replace(picture, name=name)
+    picture.save([folder / "figures" / f"{name}.{suffix}" for suffix in ("svg", "pdf", "png")])
+    return picture
 
 
 def _write_table(table: Table, folder: Path, is_synthetic: bool) -> None:

@@ -9,6 +9,7 @@ from analysis.fronts.front import Front, study_fronts
 from analysis.fronts.search_front import search_fronts
 from analysis.results.columns import RAW
 from analysis.results.study_summary import StudySummary
+from analysis.verdicts.against_baselines import standings_table
 from analysis.verdicts.comparisons import comparisons_table
 from analysis.verdicts.conclusion import conclusion
 from analysis.verdicts.effects import effects_table
@@ -51,6 +52,7 @@ def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], by
         search_fronts=search_fronts(results, study.objectives, study.datasets),
         estimates=estimates,
         comparisons=comparisons,
+        standings=standings_table(study, finals, comparisons),
         effects=effects_table(study, finals, comparisons, floors),
         importances=importances_table(study, results),
         histograms={(r.dataset, r.label): pooled_histograms(r) for r in finals.values()},

@@ -61,7 +61,7 @@ def exploratory_comparisons(
     on_every_set = (
         _runs_of(claim, name, finals) for name in study.datasets for claim in study.declared
     )
-    pairs = [*_against_baselines(study, finals), *(each[:2] for each in on_every_set if each)]
+    pairs = [*against_baselines(study, finals), *(each[:2] for each in on_every_set if each)]
     # A pair that was declared the other way round is explored against its baseline only.
     pairs = [pair for n, pair in enumerate(pairs) if pair[::-1] not in pairs[:n]]
     wanted = [
@@ -107,9 +107,7 @@ def _identity(runs: FinalRuns, other: FinalRuns, metric: str) -> tuple[object, .
     return runs.dataset, sides, metric
 
 
-def _against_baselines(
-    study: StudySummary, finals: Finals
-) -> Iterator[tuple[FinalRuns, FinalRuns]]:
+def against_baselines(study: StudySummary, finals: Finals) -> Iterator[tuple[FinalRuns, FinalRuns]]:
     """Like with like: a post-processed method meets its baseline under the same post-processing.
 
     The post-processing itself is judged on the baseline, against its raw scores.

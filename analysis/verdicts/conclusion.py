@@ -12,12 +12,11 @@ from analysis.results.study_summary import StudySummary
 from analysis.verdicts.comparisons import DECLARED, is_same_model
 from analysis.verdicts.contrast import Contrast
 from analysis.verdicts.final_runs import FinalRuns, Finals
+from analysis.verdicts.headline import BESIDE
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
 
 _DECIDED = [BETTER, WORSE, LEVELLED_DOWN]
 _MAX_DECLARED, _MAX_EXPLORATORY = 6, 3
-# What a sentence on a fairness gain must also report, as one kind of error can pay for the other.
-_BESIDE = {"fpd": ("fnd", "worst_fnmr"), "fnd": ("fpd", "worst_fmr")}
 _NAMES = {name: name.upper() for name in ("tmr", "fpd", "fnd")} | {
     f"worst_{rate}": f"worst group's {rate.upper()}" for rate in ("fmr", "fnmr")
 }
@@ -44,8 +43,8 @@ def conclusion(
         sentences.append(_why_no_verdict(study))
     elif comparisons["seeds"].max() < 2:
         sentences.append(
-            "With one seed, no method can be told from its baseline: training alone could explain "
-            "any difference. A verdict needs two finished `seeds`, and more find smaller gains."
+            "With one seed, no method can be told from its baseline, since training alone could "
+            "explain any difference: a verdict needs two `seeds`, and more find smaller gains."
         )
     else:
         sentences += _verdicts(study, comparisons, finals)
@@ -128,7 +127,7 @@ def _verdict_sentence(rows: pd.DataFrame, by_label: _ByLabel) -> str:
     ]
     sentences = [f"On {dataset}, against {baseline}, {label} is {' and '.join(parts)}."]
     gains = rows.loc[rows["verdict"] != WORSE, "metric"]
-    beside = [name for gain in gains if gain in _BESIDE for name in ("tmr", *_BESIDE[gain])]
+    beside = [name for gain in gains for name in BESIDE.get(gain, ())]
     if beside := [name for name in dict.fromkeys(beside) if name not in set(rows["metric"])]:
         changes = (f"{_NAMES[name]} is {change(name)}" for name in beside)
         sentences.append(f"Its {', '.join(changes)}.")
@@ -171,12 +170,12 @@ def _deployed_rates(study: StudySummary, estimates: pd.DataFrame) -> Iterator[st
 
 
 def _front_sentence(front: Front) -> str:
-    members = front.members
+    members, points = (own[own["postprocess"] == RAW] for own in (front.members, front.distinct))
     if members.empty:
         return f"No configuration is on the front on {front.chosen_on}."
     sentence = (
         f"The front, chosen on {front.chosen_on}, has {len(members)} of the "
-        f"{len(front.distinct)} confirmed configurations."
+        f"{len(points)} confirmed configurations."
     )
     if members["front_chance"].isna().all():
         return sentence

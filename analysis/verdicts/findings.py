@@ -1,12 +1,15 @@
 """What the analysis of a study found: everything that its report shows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from analysis.fronts.front import Front
+from analysis.fronts.front import Front, study_fronts
+from analysis.fronts.search_front import search_fronts
 from analysis.measures.histograms import Histograms
+from analysis.measures.metrics import METRICS
+from analysis.results.columns import VALIDATION
 from analysis.results.study_summary import StudySummary
 
 
@@ -37,6 +40,8 @@ class Findings:
     # A row for each objective and for each group's two error rates: see `judge.Judgement`. The
     # interval is corrected for the `comparisons` in its `family`. `flags` is a list of sentences.
     comparisons: pd.DataFrame
+    # The comparisons of each model with its own baseline, with the `margin` that figures draw.
+    standings: pd.DataFrame
     # dataset, factor, level, reference, metric, difference, low, high, detectable, verdict, cells,
     # flags, tested.
     # The mean change from an ablated factor's first level, over `cells` matched pairs of cells.
@@ -48,3 +53,29 @@ class Findings:
     histograms: Mapping[tuple[str, str], tuple[Histograms, float]]
     # The evidence files that are missing or damaged.
     unreadable: Sequence[str] = ()
+
+    @property
+    def datasets(self) -> list[str]:
+        """Those with results first: the claims' data set, the other test sets, and validation."""
+        claimed = [claim.dataset for claim in self.study.declared[:1]]
+        fronts = sorted(
+            self.fronts,
+            key=lambda f: (f.points.empty, f.dataset not in claimed, f.dataset == VALIDATION),
+        )
+        return [front.dataset for front in fronts]
+
+    @property
+    def axis_pairs(self) -> list[list[str]]:
+        """Each other objective as x, the claims' first, against a measure of accuracy as y."""
+        names = self.study.objectives
+        y = min(names, key=lambda name: METRICS[name].needs_groups)
+        claimed = [claim.metric for claim in self.study.declared[:1]]
+        return [[x, y] for x in sorted(names, key=lambda n: n not in claimed) if x != y] or [[y]]
+
+    def front_in(self, names: Sequence[str], dataset: str, *, of_search: bool = False) -> Front:
+        """The front in these measures alone, which is what a figure of them shows."""
+        if set(names) != set(self.study.objectives):
+            return (search_fronts if of_search else study_fronts)(self.results, names, [dataset])[0]
+        fronts = self.search_fronts if of_search else self.fronts
+        front = next(front for front in fronts if front.dataset == dataset)
+        return replace(front, objectives={name: front.objectives[name] for name in names})

@@ -17,6 +17,7 @@ from analysis.verdicts.judge import Judgement
 _TRAINING = ("sampler", "augment", "batch_size", "weights", "pretrain", "imbalance")
 # By data set and baseline.
 NoiseCurves = Mapping[tuple[str, str], pd.DataFrame]
+NEEDS_GROUP_LABELS = "It needs group labels at test time."
 
 
 def flags_of(
@@ -36,7 +37,7 @@ def flags_of(
     if gained and described.needs_groups and other.postprocess == RAW:
         yield from _within_noise(runs, metric, noise.get((runs.dataset, other.cell)))
     if runs.needs_group_labels:
-        yield "It needs group labels at test time."
+        yield NEEDS_GROUP_LABELS
 
 
 def inequalities(study: StudySummary, runs: FinalRuns, other: FinalRuns) -> Iterator[str]:

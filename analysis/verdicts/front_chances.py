@@ -3,7 +3,7 @@
 import moocore
 import numpy as np
 
-from analysis.fronts.front import Front, non_dominated
+from analysis.fronts.front import Front, on_own_front
 from analysis.measures.fairness import Array
 from analysis.measures.metrics import METRICS
 from analysis.results.columns import CONFIGURATION, GROUPS_BELOW_FLOOR, RAW
@@ -41,7 +41,8 @@ def front_chances(front: Front, finals: Finals) -> dict[tuple[str, str], float]:
     floors = points["min_tmr"].fillna(0).mask(points[GROUPS_BELOW_FLOOR].notna(), np.inf)
     floor = floors.to_numpy(float) * (tmr.mean(axis=1) / max(tmr.mean(), 1e-12))[:, None]
     worlds = np.where((tmr < floor)[..., None], np.nan, worlds[..., : len(front.objectives)])
-    counts = sum(non_dominated(world, list(front.objectives.values())) for world in worlds)
+    directions, postprocess = list(front.objectives.values()), np.array([key[1] for key in keys])
+    counts = sum(on_own_front(world, directions, postprocess) for world in worlds)
     return dict(zip(keys, (np.asarray(counts) / (2 * DRAWS)).tolist(), strict=True))
 
 

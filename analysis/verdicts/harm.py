@@ -21,6 +21,8 @@ from analysis.verdicts.paired_test import Difference, paired_difference
 TOLERANCE = 0.01
 # The share that counts as a large loss.
 _LARGE_LOSS = 0.1
+# The same at the shared threshold, where one operating point's noise is not averaged away.
+_LARGE_SHARED_LOSS = 0.2
 # Two-sided, and so a one-sided test at 5%. It is uncorrected, since it only withholds praise.
 _HARM_ALPHA = 0.1
 # Over all groups. Being below a floor takes a configuration off the front.
@@ -28,7 +30,7 @@ _FLOOR_ALPHA = 0.05
 
 
 def harms(contrast: Contrast) -> Iterator[str]:
-    """A sentence for each group whose TMR at its own threshold fell.
+    """A sentence for each group whose TMR fell, at its own threshold or far at the shared one.
 
     That threshold can rest on three false matches, so the TMR is averaged over the band of FMRs.
     A small group can lose much before a test shows it, so a large loss also counts untested,
@@ -46,6 +48,26 @@ def harms(contrast: Contrast) -> Iterator[str]:
                 f"{group} is recognised worse: its TMR at its own threshold fell from "
                 f"{theirs:.3g} to {ours:.3g}, at FMR {band_name(contrast.ours[0].first.fmr or 0)}."
             )
+        elif _is_shut_out(contrast, group):
+            ours, theirs = (1 - rate for rate in contrast.means(group_column("fnmr", group)))
+            yield (
+                f"{group} is rejected far more often than an equal FMR requires: its TMR at the "
+                f"shared threshold fell from {theirs:.3g} to {ours:.3g}."
+            )
+
+
+def _is_shut_out(contrast: Contrast, group: str) -> bool:
+    """Whether a shift of the group's scores overshot, here and on validation if that has the group.
+
+    Evening out the FMRs may cost a group what its own threshold would, and no more.
+    """
+    kept = []
+    for each in filter(None, (contrast, contrast.validation)):
+        if each.seeds and group in each.groups:
+            ours, theirs = (1 - rate for rate in each.means(group_column("fnmr", group)))
+            due = min(theirs, each.means(group_column(OWN_TMR, group))[1])
+            kept.append(ours >= (1 - _LARGE_SHARED_LOSS) * due or np.isnan(ours + due))
+    return not any(kept)
 
 
 def below_floor(contrast: Contrast, share: float) -> list[str]:

@@ -57,3 +57,11 @@ Align = Annotated[
     bool | None,
     Option("--align/--no-align", help="Align by landmarks. By default only loose crops are."),
 ]
+Cells = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="Show only these cells or variants, in this order."),
+]
+Rename = Annotated[
+    list[str] | None,
+    Option(metavar="OLD=NEW", help="Rename a cell, variant or post-processing. May be repeated."),
+]

@@ -1,6 +1,8 @@
 """`fairsweep pareto`: the front of a study, an MLflow experiment or any table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,10 +12,13 @@ from analysis.fronts.from_table import table_front
 from analysis.fronts.front import Front
 from analysis.fronts.point_names import format_value
 from analysis.io.tables import read_table
-from analysis.report.pareto.save import check_suffix, save_fronts
-from orchestrator.store.files import RESULTS, stored_results
+from analysis.measures.metrics import METRICS
+from analysis.report.pareto.save import check_suffix, save_front, width_in_inches
+from analysis.results.columns import RAW
+from orchestrator.store.files import RESULTS, SUMMARY, Files, stored_results
 
 _RESULT_FILES = (RESULTS, "results.csv")
+_STORES = ("s3://", "gs://", "file://")
 
 
 def run(
@@ -27,22 +32,51 @@ def run(
     maximize: Sequence[str] = (),
     minimize: Sequence[str] = (),
     tmr_floor: float | None = None,
+    cells: Sequence[str] = (),
+    rename: Sequence[str] = (),
+    postprocess: str = RAW,
+    width: str = "column",
 ) -> None:
-    out = out.expanduser()
+    out, inches = out.expanduser(), width_in_inches(width)
     check_suffix(out)
     numeric = [x, y, "min_tmr", "target_fmr", *([] if tmr_floor is None else ["tmr"])]
     table = _read_source(source, experiment, out, numeric)
-    front = table_front(
-        table, [x, y], dataset, maximize=maximize, minimize=minimize, tmr_floor=tmr_floor
-    )
-    save_fronts([front], out, keep_axes=True)
+    front_of = partial(table_front, maximize=maximize, minimize=minimize, tmr_floor=tmr_floor)
+    front, findings, chosen = front_of(table, [x, y], dataset), None, None
+    is_figure = out.suffix.lower() != ".csv"
+    if is_figure and _is_output(source):
+        # Importing the analysis takes a second, which a table should not cost.
+        from orchestrator.outputs.findings import stored_findings
+
+        names = list(front.objectives)
+        findings, chosen = stored_findings(
+            source, cells, rename, [n for n in names if n in METRICS]
+        )
+        shown = front.dataset if dataset else findings.datasets[0]
+        if maximize or minimize or tmr_floor is not None or not METRICS.keys() >= set(names):
+            front = front_of(findings.results, names, shown)
+        else:
+            front = findings.front_in(names, shown)
+    elif cells or rename:
+        raise InputError(
+            "--cells and --rename need a study's output folder, and a figure as --out."
+        )
+    save_front(front, out, findings, chosen, postprocess, inches)
+    if is_figure:
+        front = replace(front, points=front.points[front.points["postprocess"] == postprocess])
     print(*_member_lines(front), *front.notes, f"Wrote {out}", sep="\n")
+
+
+def _is_output(source: str) -> bool:
+    """Only an output folder has the evidence behind the intervals and verdicts."""
+    is_folder = source.startswith(_STORES) or Path(source).expanduser().is_dir()
+    return is_folder and Files(source).exists(SUMMARY)
 
 
 def _read_source(
     source: str, experiment: str | None, out: Path, numeric: Sequence[str]
 ) -> pd.DataFrame:
-    if source.startswith(("s3://", "gs://", "file://")):
+    if source.startswith(_STORES):
         return stored_results(source)
     if "://" in source:
         return _read_mlflow(source, experiment)

@@ -1,34 +1,47 @@
 """`fairsweep report`: writes a study's report and tables again."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from analysis.errors import InputError, StorageError
-from analysis.results.study_summary import StudySummary
+from analysis.report.write import write_report
+from analysis.verdicts.findings import Findings
 from orchestrator.console import console
-from orchestrator.outputs.publish import publish_report
-from orchestrator.store.files import SUMMARY, DamagedRecordError, Files, stored_results
+from orchestrator.outputs.findings import stored_findings, stored_summary
+from orchestrator.outputs.publish import copy_report, publish_report
+from orchestrator.store.files import Files, stored_results
+
+# Where a report with chosen or renamed rows goes by default, within the output folder.
+_PAPER = "paper"
 
 
-def run(output: str) -> None:
-    files, results = Files(output), stored_results(output)
-    try:
-        summary = StudySummary.model_validate(files.read_record(SUMMARY))
-    except (OSError, DamagedRecordError, ValidationError):
-        raise InputError(
-            f"{files.describe(SUMMARY)} is missing or damaged. Run the sweep again, which "
-            "writes it and trains nothing twice."
-        ) from None
+def run(
+    output: str, *, cells: Sequence[str] = (), rename: Sequence[str] = (), out: str | None = None
+) -> None:
+    """The study's own report always has every cell under its own name, as scripts expect."""
+    is_own = not (cells or rename or out)
+    target = Files(output if is_own else out or Files(output).within(_PAPER))
+    if (cells or rename) and target.describe() == Files(output).describe():
+        raise InputError("--out names the study's own folder, whose report keeps every cell.")
     try:
         with tempfile.TemporaryDirectory(prefix="fairsweep-") as scratch:
-            findings = publish_report(summary, results, files, Path(scratch))
+            if is_own:
+                results = stored_results(output)
+                findings = publish_report(stored_summary(target), results, target, Path(scratch))
+            else:
+                findings, chosen = stored_findings(output, cells, rename)
+                write_report(findings, Path(scratch), chosen)
+                copy_report(Path(scratch), target, spare_others=True)
     except OSError as error:
         raise StorageError(
-            f"cannot write to {files.describe()}: {error.strerror or error}"
+            f"cannot write to {target.describe()}: {error.strerror or error}"
         ) from error
+    _print(findings)
+    console.print(f"\nWrote {target.describe('report.html')}")
+
+
+def _print(findings: Findings) -> None:
     console.print("\n".join(findings.conclusion))
     for warning in findings.warnings:
         console.print(f"Warning: {warning}")
-    console.print(f"\nWrote {files.describe('report.html')}")

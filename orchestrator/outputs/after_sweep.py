@@ -16,7 +16,12 @@ from orchestrator.store.trial_folder import TrialFolder, evidence_name, trial_pa
 from orchestrator.tracking.tracker import Tracker
 from trainers.identifiers import digest
 
-RESIDUAL_FIGURES = ("residuals.png", "residuals.pdf")
+RESIDUAL_FIGURES = (
+    "residuals.png",
+    "residuals.pdf",
+    "residuals.caption.txt",
+    "residuals.caption.tex",
+)
 _ALWAYS = (SUMMARY, RESULTS, "results.csv", "pareto.png", "pareto.pdf", "report.html")
 # A hash of what those files show, and their conclusion.
 _SHOWN = ".shown"
@@ -37,7 +42,6 @@ def write_outputs(
         if last["hash"] == shown and all(map(files.exists, names)):
             return last["conclusion"]
     # Importing what draws takes seconds too.
-    from analysis.report.canvas import save
     from analysis.report.figures.residual_margins import residual_figure
     from orchestrator.outputs.publish import publish_report
 
@@ -48,7 +52,7 @@ def write_outputs(
         folder = Path(scratch)
         if len(residuals):
             figure = residual_figure(residuals, list(plan.cells), plan.study.data.synthetic)
-            save(figure, [folder / name for name in RESIDUAL_FIGURES])
+            figure.save([folder / name for name in RESIDUAL_FIGURES[:2]])
         else:
             for name in RESIDUAL_FIGURES:
                 files.delete(name)

@@ -54,6 +54,13 @@ class Files:
     def local_path(self) -> Path | None:
         return Path(self._root) if isinstance(self._system, fs.LocalFileSystem) else None
 
+    def within(self, folder: str) -> str:
+        """The location of a folder inside this one."""
+        path, mark, query = (
+            self._location.partition("?") if "://" in self._location else (self._location, "", "")
+        )
+        return f"{path.rstrip('/')}/{folder}{mark}{query}"
+
     def describe(self, name: str = "") -> str:
         """A path or URI that is safe to show."""
         root = self.local_path or without_credentials(self._location).partition("?")[0]

@@ -1,44 +1,47 @@
 """The loss and the objectives of the final runs, epoch by epoch."""
 
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from analysis.fronts.front import SYNTHETIC_NOTE
-from analysis.report.canvas import add_footer, marker, panel_grid
-from analysis.report.style import Styles, metric_name
-from analysis.results.study_summary import StudySummary
+from analysis.measures.metrics import METRICS
+from analysis.report.canvas import Picture, finish, panel_grid
+from analysis.report.figures.score_curves import series_line
+from analysis.report.style import WIDTHS, scale_of, titled
+from analysis.report.view import View
 
 
-def learning_figure(study: StudySummary, styles: Styles) -> Figure | None:
+def learning_figure(view: View) -> Picture | None:
     curves = [
         (key, run.cell, np.array(values, float))
-        for run in study.runs
-        if run.error is None
+        for run in view.findings.study.runs
+        if run.error is None and view.shows(run.cell)
         for key, values in run.curves.items()
         if np.isfinite(np.array(values, float)).any()
     ]
-    keys = list(dict.fromkeys(key for key, _, _ in curves))
-    if not keys:
+    if not (keys := list(dict.fromkeys(key for key, _, _ in curves))):
         return None
-    figure, grid = panel_grid(len(keys), 2 if len(keys) == 4 else 3, (150, 120), (40, 50))
-    panels = dict(zip(keys, grid, strict=True))
+    figure, grid = panel_grid(len(keys), 2 if len(keys) == 4 else 3, WIDTHS["page"], 1.9)
+    panels, named = dict(zip(keys, grid, strict=True)), view.leading
     for key, cell, values in curves:
-        colour, shape = styles[cell]
         epochs = np.flatnonzero(np.isfinite(values))
-        line = marker(shape, 4.5, colour)
-        line.set(data=(epochs + 1, values[epochs]), linestyle="-", linewidth=0.8, alpha=0.8)
-        panels[key].add_line(line).set_markevery([-1])
+        line = panels[key].add_line(series_line(named.index(cell) if cell in named else 0))
+        line.set(data=(epochs + 1, scale_of(key) * values[epochs]), marker=".", markersize=2)
+        if cell not in named:
+            line.set(color="#d0d0d0", linewidth=0.5, zorder=1)
     for key, axes in panels.items():
-        title = "Training loss" if key == "loss" else f"{metric_name(key)} on validation"
+        title = "Training loss" if key == "loss" else f"{titled(key)} on validation"
         axes.set(title=title, xlabel="Epoch")
         axes.autoscale()
+        if key in METRICS:
+            axes.set_ylim(*np.clip(axes.get_ylim(), *scale_of(key) * np.array(METRICS[key].bounds)))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-        axes.locator_params(axis="y", nbins=5)
-        axes.tick_params(labelsize=7)
-        axes.grid(axis="y")
+        axes.locator_params(axis="y", nbins=5, steps=[1, 2, 5, 10])
     drawn = {cell for _, cell, _ in curves}
-    legend = [(cell, marker(s, 6, colour)) for cell, (colour, s) in styles.items() if cell in drawn]
+    legend = [
+        (view.model_name(cell, short=True), series_line(number))
+        for number, cell in enumerate(named)
+        if cell in drawn
+    ]
     notes = ["A line for each final run. Losses of different methods are not comparable."]
-    add_footer(figure, legend, [*notes, SYNTHETIC_NOTE] if study.synthetic else notes)
-    return figure
+    notes += ["Grey lines are the other cells."] if drawn - set(named) else []
+    return finish(figure, legend, [*notes, *view.notes()])

@@ -5,34 +5,33 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from analysis.fronts.front import SYNTHETIC_NOTE
-from analysis.report.canvas import MARKERS, add_footer, drawing, marker, panel_grid
-from analysis.report.style import Styles, series_styles, wrapped
+from analysis.report.canvas import Picture, drawing, finish, marker, panel_grid
+from analysis.report.style import WIDTHS, Styles, series_styles, wrapped
 
 _NOTES = [
+    "MvCoM's residual margin for each class of each variation.",
     "Classes run from common to rare, each with its share of the samples.",
     "Means over the meta steps of each cell's final runs, ±1 std over seeds.",
 ]
 
 
-def residual_figure(table: pd.DataFrame, cells: Sequence[str], synthetic: bool) -> Figure:
+def residual_figure(table: pd.DataFrame, cells: Sequence[str], synthetic: bool) -> Picture:
     """A row per `cell`, `seed`, `variation` and `class` gives its `share` and `residual`."""
     # By their place among all `cells`, so that each has the colour that it has on the fronts.
     styles = {
         cell: style for cell, style in series_styles(cells).items() if cell in set(table["cell"])
     }
     variations = table.groupby("variation", sort=False)
-    height = max(80, variations["class"].nunique().max() * (14 + 6 * len(styles)))
+    height = 0.6 + max(80, variations["class"].nunique().max() * (18 + 6 * len(styles))) / 72
     with drawing():
-        figure, grid = panel_grid(len(variations), 2, (190, height), (90, 60))
+        figure, grid = panel_grid(len(variations), 2, WIDTHS["page"], height)
         for axes, (name, part) in zip(grid, variations, strict=True):
             axes.set(title=wrapped(name, 36, 1), xlabel="Mean residual margin")
             _draw_variation(axes, part, styles)
         legend = [(cell, marker(shape, 6, colour)) for cell, (colour, shape) in styles.items()]
-        add_footer(figure, legend, [*_NOTES, SYNTHETIC_NOTE] if synthetic else _NOTES)
-    return figure
+        return finish(figure, legend, [*_NOTES, SYNTHETIC_NOTE] if synthetic else _NOTES)
 
 
 def _draw_variation(axes: Axes, table: pd.DataFrame, styles: Styles) -> None:
@@ -47,7 +46,7 @@ def _draw_variation(axes: Axes, table: pd.DataFrame, styles: Styles) -> None:
             residuals["mean"],
             np.arange(len(shares)) + offset,
             xerr=residuals["std"].fillna(0),
-            fmt=MARKERS[shape],
+            fmt=shape,
             color=colour,
             markersize=4.5,
             linewidth=1,
@@ -55,7 +54,6 @@ def _draw_variation(axes: Axes, table: pd.DataFrame, styles: Styles) -> None:
     labels = [f"{wrapped(name, 14, 1)}\n{share:.1%}" for name, share in shares.items()]
     axes.set_yticks(range(len(shares)), labels)
     axes.set_ylim(len(shares) - 0.5, -0.5)
-    axes.tick_params(labelsize=7)
     axes.locator_params(axis="x", nbins=5)
     axes.axvline(0, color="0.6", linewidth=0.6)
     axes.grid(axis="x")

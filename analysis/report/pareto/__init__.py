@@ -1,1 +1,1 @@
-"""Draws a Pareto front, with Matplotlib for files and Plotly for the page."""
+"""The figure of a Pareto front."""

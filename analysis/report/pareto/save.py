@@ -1,16 +1,20 @@
-"""Writes fronts to a file, in the format that its suffix names."""
+"""Writes a front to a file, in the format that its suffix names."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from analysis.errors import InputError, suggest
-from analysis.fronts.from_table import LISTED
+from analysis.fronts.from_table import member_table
 from analysis.fronts.front import Front
 from analysis.io.tables import write_csv
+from analysis.report.style import WIDTHS
+from analysis.results.cell_names import Chosen
+from analysis.results.columns import RAW
+from analysis.verdicts.findings import Findings
 
 SUFFIXES = (".png", ".pdf", ".svg", ".html", ".csv")
+_INCHES = (2.5, 20)
 
 
 def check_suffix(path: Path) -> None:
@@ -20,49 +24,43 @@ def check_suffix(path: Path) -> None:
         )
 
 
-def save_fronts(fronts: Sequence[Front], path: Path, *, keep_axes: bool = False) -> None:
-    """A figure or a page with a panel for each front, or a CSV table of their members.
+def width_in_inches(width: str | float) -> float:
+    inches = WIDTHS.get(str(width)) or float(pd.to_numeric(width, errors="coerce"))
+    if not _INCHES[0] <= inches <= _INCHES[1]:
+        raise InputError(
+            f"--width is column, page, or inches from {_INCHES[0]} to {_INCHES[1]}, not '{width}'."
+        )
+    return inches
 
-    Each pair of objectives is x and y, but TMR or accuracy goes on y unless `keep_axes` is set.
-    """
+
+def save_front(
+    front: Front,
+    path: Path,
+    findings: Findings | None = None,
+    chosen: Chosen | None = None,
+    postprocess: str = RAW,
+    width: float = WIDTHS["column"],
+) -> None:
+    """A figure with its caption beside it, a page, or a CSV table of the front's members."""
     check_suffix(path)
+    if postprocess not in (known := [RAW, *front.points["postprocess"]]):
+        raise InputError(
+            f"There is no post-processing '{postprocess}'. {suggest(postprocess, known)}"
+        )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix.lower() == ".csv":
-            write_csv(pd.concat([member_table(front) for front in fronts]), path)
+            write_csv(member_table(front), path)
+            return
+        # Matplotlib takes a second to import, which a table should not cost.
+        from analysis.report.page import save_page
+        from analysis.report.pareto.figure import front_picture
+        from analysis.report.pareto.points import figure_points
+
+        picture = front_picture(front, figure_points(front, findings, chosen), postprocess, width)
+        if path.suffix.lower() == ".html":
+            save_page("front.html", path, figure=picture, links={})
         else:
-            _draw(fronts, path, keep_axes)
+            picture.save([path])
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
-
-
-def _draw(fronts: Sequence[Front], path: Path, keep_axes: bool) -> None:
-    # Matplotlib takes a second to import, which a table should not cost.
-    from analysis.report.canvas import save
-    from analysis.report.page import save_page
-    from analysis.report.pareto.panel import cell_styles, footer_notes, lay_out
-    from analysis.report.pareto.with_matplotlib import draw_figure
-    from analysis.report.pareto.with_plotly import front_chart
-
-    styles = cell_styles(fronts)
-    panels = [panel for front in fronts for panel in lay_out(front, styles, keep_axes=keep_axes)]
-    if path.suffix.lower() == ".html":
-        charts = [front_chart(panel, styles) for panel in panels]
-        save_page("front.html", path, charts=charts, notes=footer_notes(panels))
-    else:
-        save(draw_figure(panels, styles), [path])
-
-
-def member_table(front: Front) -> pd.DataFrame:
-    members = front.members.drop(columns=["on_front", "below_floor"])
-    if front.dataset:
-        members = members.assign(dataset=front.dataset, chosen_on=front.chosen_on)
-    if front.target_fmr is not None:
-        members["target_fmr"] = front.target_fmr
-    if (front.points["role"] == LISTED).any():
-        # What a plain table never had would only be noise in its front.
-        unused = ["cell", "config", "postprocess", "role"]
-        unused += [] if members["synthetic"].any() else ["synthetic"]
-        unused += list(front.points.columns[front.points.isna().all()])
-        members = members.drop(columns=unused)
-    return members

@@ -21,6 +21,8 @@ _SYMBOLS = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\N{MINUS SIGN}": "$-$",
     # As mathematics, because a small installation has only bitmaps of their text forms.
     "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
+    "§": r"$\mathsection$",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "±": r"$\pm$",
@@ -30,7 +32,7 @@ _SYMBOLS = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\N{GREATER-THAN OR EQUAL TO}": r"$\geq$",
 }
 # What LaTeX reads by itself even in its default font encoding.
-_NATIVE = set("ßæÆœŒøØłŁ°§µ…→←“”\u0131\u2013\u2014\u2018\u2019")
+_NATIVE = set("ßæÆœŒøØłŁ°µ…→←“”\u0131\u2013\u2014\u2018\u2019")
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327",
         "`'^~=u.\"rHvdc", strict=True)

@@ -15,34 +15,26 @@ _MINUS = "\N{MINUS SIGN}"
 class NumberFormat:
     """How the numbers of one column are printed."""
 
-    decimals: int | None
-    """The digits after the point, or None for scientific notation."""
+    decimals: int
 
     @classmethod
-    def of(cls, values: pd.Series, widths: pd.Series) -> Self:
-        """Show two significant digits of the median interval width, or else four of the values."""
+    def of(cls, values: pd.Series, widths: pd.Series, digits: int = 2) -> Self:
+        """Show this many significant digits of the median interval width, and one more of the
+        lower quartile of the values. Without intervals, show two more of that.
+        """
         sizes, spans = (_positive(numbers) for numbers in (values, widths))
         if not len(sizes):
-            return cls(3)
-        if np.median(sizes) < 0.005:
-            return cls(None)
-        unit = np.median(spans) / 10 if len(spans) else np.median(sizes) / 1000
-        fewest = 4 if np.median(sizes) < 0.1 else 3 if np.median(sizes) < 1 else 2
-        return cls(int(np.clip(-np.floor(np.log10(unit)), fewest, 6)))
+            return cls(digits + 1)
+        size = np.quantile(sizes, 0.25)
+        unit = min(np.median(spans), size / 10) if len(spans) else size / 100
+        return cls(int(np.clip(digits - 1 - np.floor(np.log10(unit)), 1, 9)))
 
     def number(self, value: float, *, signed: bool = False) -> str:
+        """What rounds to zero keeps its sign, since a verdict depends on it."""
         if pd.isna(value):
             return UNDEFINED
         sign = _MINUS if value < 0 else "+" if signed and value > 0 else ""
-        if np.isinf(value):
-            return f"{sign}\N{INFINITY}"
-        if value == 0:
-            return "0"
-        # Never round to zero: the verdict depends on which side of zero an interval ends.
-        if self.decimals is not None and round(value, self.decimals):
-            return f"{sign}{abs(value):.{self.decimals}f}"
-        digits, exponent = f"{abs(value):.{2 if self.decimals is None else 0}e}".split("e")
-        return f"{sign}{digits}e{int(exponent)}"
+        return sign + ("\N{INFINITY}" if np.isinf(value) else f"{abs(value):.{self.decimals}f}")
 
     def interval(self, low: float, high: float, *, signed: bool = False) -> list[str]:
         """The interval as a list of one line for `Entry.details`, or [] if there is none."""

@@ -1,9 +1,10 @@
 """A table of the report, which a page, LaTeX, Markdown and CSV all show."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Literal
 
 import pandas as pd
@@ -18,6 +19,8 @@ class Column:
     title: str
     kind: Literal["text", "word", "number"] = "number"
     """`text` may wrap over lines, and `word` may not."""
+    span: str = ""
+    """A heading above the title, which neighbouring columns share."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Entry:
     """Smaller lines below the text, such as its interval."""
     footnotes: Sequence[str] = ()
     tone: str = ""
+    mark: str = ""
+    """A sign after the text, which the table's notes explain."""
 
 
 Row = Sequence[Entry]
@@ -45,11 +50,17 @@ class Table:
     values: pd.DataFrame
     """The unrounded numbers, for the CSV file."""
     notes: Sequence[str] = ()
+    is_compact: bool = False
+    """True if each entry is one line."""
 
     @cached_property
     def footnotes(self) -> dict[str, int]:
         sentences = dict.fromkeys(n for row in self.rows for entry in row for n in entry.footnotes)
         return {sentence: number for number, sentence in enumerate(sentences, 1)}
+
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        return spans_of(self.columns)
 
     def shown(self, rows: Sequence[Row] | None = None) -> tuple[list[Row], list[str]]:
         """These rows, or all, and their notes. A first entry that repeats is left blank."""
@@ -58,7 +69,7 @@ class Table:
         def marked(entry: Entry) -> Entry:
             marks = ", ".join(map(str, sorted(numbers[sentence] for sentence in entry.footnotes)))
             details = [*entry.details, f"but see ({marks})"] if marks else entry.details
-            return Entry(entry.text, details, tone=entry.tone)
+            return replace(entry, details=details)
 
         shown: list[Row] = [
             [Entry("") if index and row[0] == rows[index - 1][0] else row[0], *map(marked, row[1:])]
@@ -69,10 +80,16 @@ class Table:
         return shown, [*notes, *self.notes]
 
 
+def spans_of(columns: Iterable[Column]) -> list[tuple[str, int]]:
+    """Each shared heading and its number of columns, or nothing if no column has one."""
+    spans = [(title, len(list(own))) for title, own in groupby(c.span for c in columns)]
+    return spans if any(title for title, _ in spans) else []
+
+
 def to_markdown(table: Table) -> str:
     rows, notes = table.shown()
     lines = [
-        [_literal(column.title) for column in table.columns],
+        [_literal(f"{column.span} {column.title}") for column in table.columns],
         ["---:" if column.kind == "number" else ":---" for column in table.columns],
         *([_stacked(entry) for entry in row] for row in rows),
     ]
@@ -81,7 +98,7 @@ def to_markdown(table: Table) -> str:
 
 
 def _stacked(entry: Entry) -> str:
-    return "<br>".join(_literal(line) for line in [entry.text, *entry.details] if line)
+    return "<br>".join(_literal(line) for line in [entry.text + entry.mark, *entry.details] if line)
 
 
 def _literal(text: str) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 import pandas as pd
 
 from analysis.measures.metrics import metric_of
-from analysis.report.pareto.marks import needs_group_labels
 from analysis.report.style import metric_name, with_dagger
 from analysis.report.tables.number_format import UNDEFINED, NumberFormat, seed_count
 from analysis.report.tables.table import Column, Entry, Table
@@ -63,61 +62,50 @@ def group_comparison_table(view: View) -> Table | None:
 def _comparisons(view: View, rows: pd.DataFrame, kind: str) -> Table | None:
     if rows.empty:
         return None
-    formats, several = _formats(rows, "value"), rows["baseline"].nunique() > 1
+    form, several = _format(rows, "value"), rows["baseline"].nunique() > 1
     body = [
         [
             Entry(view.model_name(row.label), [f"against {row.baseline}"] if several else []),
             Entry(metric_name(row.metric), [row.family]),
-            Entry(formats[row.metric].number(row.value)),
-            Entry(formats[row.metric].number(row.baseline_value)),
-            *_judgement(row, formats[row.metric]),
+            Entry(form.number(row.value)),
+            Entry(form.number(row.baseline_value)),
+            *_judgement(row, form),
         ]
         for row in rows.itertuples()
     ]
-    return Table(
-        f"{kind}-{view.slug}",
-        comparison_caption(view, rows),
-        [
-            Column("Model", "text"),
-            Column("Measure", "word"),
-            Column("Value"),
-            Column("Baseline"),
-            *_JUDGEMENT,
-        ],
-        body,
-        rows.assign(flags=rows["flags"].map(" ".join)),
-        [*signed_notes(rows), _DETECTABLE, *view.notes(rows["label"])],
-    )
+    first = [Column("Model", "text"), Column("Measure", "word"), Column("Value")]
+    first.append(Column("Baseline"))
+    return _judged(view, kind, comparison_caption(view, rows), first, body, rows)
 
 
 def effect_table(view: View) -> Table | None:
     rows = view.rows_of(view.findings.effects)
     if rows.empty:
         return None
-    formats = _formats(rows, "difference")
+    form = _format(rows, "difference")
     body = [
         [
             Entry(f"{row.factor}: {row.level}", [f"against {row.reference}"]),
             Entry(metric_name(row.metric)),
             Entry(f"{row.cells:.0f}"),
-            *_judgement(row, formats[row.metric]),
+            *_judgement(row, form),
         ]
         for row in rows.itertuples()
     ]
-    return Table(
-        f"effects-{view.slug}",
+    caption = (
         f"Each ablated factor's effect {view.where}: the mean change over pairs of cells that "
-        "differ in it alone, with its interval.",
-        [
-            Column("Factor", "text"),
-            Column("Measure", "word"),
-            Column("Pairs of cells"),
-            *_JUDGEMENT,
-        ],
-        body,
-        rows.assign(flags=rows["flags"].map(" ".join)),
-        [*signed_notes(rows), _DETECTABLE, *view.notes()],
+        "differ in it alone, with its interval."
     )
+    first = [Column("Factor", "text"), Column("Measure", "word"), Column("Pairs of cells")]
+    return _judged(view, "effects", caption, first, body, rows)
+
+
+def _judged(
+    view: View, kind: str, caption: str, first: list[Column], body: list[Any], rows: pd.DataFrame
+) -> Table:
+    notes = [*signed_notes(rows), _DETECTABLE, *view.notes(rows.get("label", ()))]
+    values = rows.assign(flags=rows["flags"].map(" ".join))
+    return Table(f"{kind}-{view.slug}", caption, [*first, *_JUDGEMENT], body, values, notes)
 
 
 def front_table(view: View) -> Table | None:
@@ -133,7 +121,7 @@ def front_table(view: View) -> Table | None:
     body = [
         [
             Entry(
-                with_dagger(row["label"], needs_group_labels(row)),
+                with_dagger(row["label"], row["needs_group_labels"]),
                 ["exploratory"] if row["role"] == CANDIDATE else [],
             ),
             Entry("yes" if row["on_front"] else "below the floor" if row["below_floor"] else "no"),
@@ -165,11 +153,11 @@ def front_table(view: View) -> Table | None:
     )
 
 
-def _formats(rows: pd.DataFrame, column: str) -> dict[str, NumberFormat]:
-    return {
-        metric: NumberFormat.of(part[column], part["high"] - part["low"])
-        for metric, part in rows.groupby("metric")
-    }
+def _format(rows: pd.DataFrame, column: str) -> NumberFormat:
+    """The measures share their columns, and so all get the digits of the finest."""
+    parts = (part for _, part in rows.groupby("metric"))
+    formats = (NumberFormat.of(part[column], part["high"] - part["low"]) for part in parts)
+    return max(formats, key=lambda each: each.decimals)
 
 
 def _judgement(row: Any, number_format: NumberFormat) -> list[Entry]:

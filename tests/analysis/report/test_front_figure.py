@@ -1,19 +1,16 @@
-import json
-import re
-from itertools import combinations
+"""The front of a table, which has no evidence behind it."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.transforms import Bbox
 
 from analysis.fronts.from_table import table_front
 from analysis.fronts.front import SYNTHETIC_NOTE, study_front
 from analysis.io.tables import read_table
-from analysis.report.pareto.panel import cell_styles, lay_out
-from analysis.report.pareto.save import save_fronts
-from analysis.report.pareto.with_matplotlib import draw_figure
-from tests.analysis.report.support import lines
+from analysis.report.pareto.figure import front_picture
+from analysis.report.pareto.points import figure_points
+from analysis.report.pareto.save import save_front
+from tests.analysis.report.support import lines, print_faults
 
 CELLS = ["ArcFace", r"$\cost_$", "_hidden", "</script><b>x"]
 GOALS = ["fpd", "tmr"]
@@ -36,103 +33,107 @@ def study(trials_per_cell):
                 for role, seed, name in runs
             ]
     return pd.DataFrame(rows).assign(
-        status="finished", min_tmr=0.68, target_fmr=1e-3, synthetic=True
+        status="finished", min_tmr=0.68, target_fmr=1e-3, synthetic=True, baseline="ArcFace"
     )
 
 
-def rendered(*fronts):
-    styles = cell_styles(fronts)
-    figure = draw_figure([panel for front in fronts for panel in lay_out(front, styles)], styles)
-    figure.canvas.draw()
-    return figure
+def drawn(front, **options):
+    picture = front_picture(front, figure_points(front), **options)
+    assert print_faults(picture.figure) == []
+    return picture.figure.axes[0], picture.caption
 
 
-def assert_labels_cover_nothing(axes):
-    boxes = [text.get_window_extent() for text in axes.texts]
-    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
-    for box in boxes:
-        assert axes.bbox.contains(*box.min) and axes.bbox.contains(*box.max)
-    for line in axes.lines:
-        path = axes.transData.transform_path(line.get_path())
-        if line.get_linestyle() != "None":
-            assert not any(path.intersects_bbox(box, filled=False) for box in boxes)
-            continue
-        radius = line.get_markersize() / 2 * axes.figure.dpi / 72
-        for centre in path.vertices:
-            assert not Bbox([centre - radius, centre + radius]).count_overlaps(boxes)
+def names_in(axes):
+    return {line for text in axes.texts for line in text.get_text().split("\n")}
 
 
-@pytest.mark.parametrize("trials_per_cell", [1, 5, 125])
-def test_every_cell_is_labelled_and_no_label_covers_anything(trials_per_cell):
-    results = study(trials_per_cell)
-    figure = rendered(*(study_front(results, GOALS, name) for name in ("validation", "rfw")))
-    for axes in figure.axes:
-        assert set(CELLS) <= {text.get_text() for text in axes.texts}
-        assert_labels_cover_nothing(axes)
-        assert axes.get_ylabel() == "TMR at FMR 1e-3 (higher is better)"
-    assert set(CELLS) <= {text.get_text() for text in figure.legends[0].get_texts()}
-    assert SYNTHETIC_NOTE in footer(figure)
-    floors = [[line[0][1] for line in lines(axes, "floor")] for axes in figure.axes]
-    assert floors == [[0.68], []]
+@pytest.mark.parametrize("width", [2.5, 3.25, 6.875])
+def test_every_cell_is_named_and_the_figure_has_its_width(width):
+    axes, caption = drawn(study_front(study(5), GOALS, "rfw"), width=width)
+    assert names_in(axes) == set(CELLS) and axes.figure.get_figwidth() == width
+    assert axes.get_ylabel() == "TMR (%) at FMR 1e-3, higher is better"
+    assert "baseline: ArcFace" in [text.get_text() for text in axes.figure.legends[0].get_texts()]
+    assert SYNTHETIC_NOTE in caption and axes.figure.get_suptitle() == "Synthetic data"
 
 
-def footer(figure):
-    return " ".join(text.get_text() for text in figure.texts)
+def test_the_checks_for_print_see_each_kind_of_fault():
+    axes, _ = drawn(study_front(study(1), GOALS))
+    first, second, third = axes.texts[:3]
+    first.set(position=second.get_position(), ha=second.get_ha())
+    third.set(fontsize=6.9, x=50)
+    axes.set_ylim(top=101)
+    kinds = {fault.partition(":")[0] for fault in print_faults(axes.figure)}
+    assert kinds >= {"overlap", "too small", "cut", "out of range"}
 
 
 def test_the_published_table_is_labelled_in_full(real_data):
     table = read_table(real_data / "papers" / "descon_rfw_iresnet50.csv")
-    (axes,) = rendered(table_front(table, GOALS)).axes
-    assert {text.get_text() for text in axes.texts} == set(table["method"])
-    assert_labels_cover_nothing(axes)
+    axes, _ = drawn(table_front(table, GOALS))
+    assert names_in(axes) == set(table["method"])
 
 
 def test_the_step_line_claims_nothing_that_no_member_reaches():
     table = pd.DataFrame({"name": list("ABC"), "fpd": [0.4, 0.2, 0.5], "tmr": [0.8, 0.7, 0.6]})
-    (axes,) = rendered(table_front(table, GOALS)).axes
+    axes, _ = drawn(table_front(table, GOALS))
     assert lines(axes, "front")[0] == [[0.2, 0.7], [0.4, 0.7], [0.4, 0.8]]
 
 
-def test_intervals_averaged_over_seeds_are_not_drawn_as_the_mean_s():
-    front = study_front(study(2).assign(tmr_low=0.5, tmr_high=0.9), GOALS)
-    names = [text.get_text() for text in rendered(front).legends[0].get_texts()]
-    assert "±1 std over seeds" in names and "95% interval" not in names
+@pytest.mark.parametrize("best", [1, 100])
+def test_axes_stop_at_the_ends_of_a_measure_in_a_table_s_own_units(best):
+    table = pd.DataFrame({"name": list("AB"), "fpd": [0, 1], "tmr": [0.9 * best, best]})
+    axes, _ = drawn(table_front(table, GOALS))
+    assert axes.get_xlim() == (0, 1) and axes.get_ylim()[1] == best
+
+
+def test_a_study_s_seed_deviations_are_never_drawn_as_if_they_were_intervals():
+    axes, caption = drawn(study_front(study(2).assign(tmr_low=0.5, tmr_high=0.9), GOALS))
+    assert lines(axes, "bar") == [] and "may be chance" in caption
+
+
+def test_a_table_s_own_spread_is_drawn_and_called_no_test():
+    table = pd.DataFrame({"name": list("AB"), "fpd": [0.4, 0.2], "tmr": [0.75, 0.5]})
+    axes, caption = drawn(table_front(table.assign(tmr_std=0.125), GOALS))
+    assert sorted(lines(axes, "bar")) == [
+        [[0.2, 0.375], [0.2, 0.625]],
+        [[0.4, 0.625], [0.4, 0.875]],
+    ]
+    assert "no test" in caption
 
 
 def test_a_collapsed_model_is_shown_without_flattening_the_rest():
-    results = study(5)
-    results.loc[results["config"] == "ArcFace1", ["tmr", "fpd"]] = [0.004, 0.01]
-    figure = rendered(study_front(results, GOALS, of_search=True))
-    (axes,) = figure.axes
-    assert axes.get_ylim()[0] > 0.6
-    assert sum(map(len, lines(axes, "points"))) == 20
-    assert "as low as 0.004" in footer(figure)
+    results = study(1)
+    results.loc[results["cell"] == "_hidden", ["tmr", "fpd"]] = [0.004, 0.01]
+    axes, _ = drawn(study_front(results, GOALS))
+    assert axes.get_ylim()[0] > 60 and sum(map(len, lines(axes, "points"))) == 4
+    assert "_hidden (TMR 0.400)" in names_in(axes)
 
 
 @pytest.mark.parametrize("suffix", [".svg", ".html", ".csv"])
-def test_one_objective_three_objectives_and_nothing_at_all_can_be_saved(tmp_path, suffix):
-    results = study(2).assign(fnd=0.1)
-    fronts = [
+def test_one_objective_an_unmeasured_one_and_nothing_at_all_can_be_saved(tmp_path, suffix):
+    results, path = study(2), tmp_path / f"front{suffix}"
+    for front in [
         study_front(results, ["tmr"]),
-        study_front(results, ["tmr", "fpd", "fnd"]),
         study_front(results, ["tmr", "accuracy"]),
         study_front(results.assign(status="failed"), GOALS),
         study_front(results.iloc[:0], GOALS, "validation"),
-    ]
-    save_fronts(fronts, tmp_path / f"front{suffix}")
-    assert "synthetic" in (tmp_path / f"front{suffix}").read_text(encoding="utf-8")
+    ]:
+        save_front(front, path)
+        text = path.read_text(encoding="utf-8")
+        assert "synthetic" in text.lower() or front.points.empty
+        path.unlink()
 
 
-def test_the_pdf_embeds_truetype(tmp_path):
-    save_fronts([study_front(study(1), GOALS)], tmp_path / "front.pdf")
+def test_the_pdf_embeds_truetype_and_has_its_caption_beside_it(tmp_path):
+    save_front(study_front(study(1), GOALS), tmp_path / "front.pdf")
     content = (tmp_path / "front.pdf").read_bytes()
     assert b"/FontFile2" in content and b"/Type3" not in content
+    assert b"/MediaBox [ 0 0 234 " in content
+    assert SYNTHETIC_NOTE in (tmp_path / "front.caption.txt").read_text(encoding="utf-8")
+    assert (tmp_path / "front.caption.tex").read_text(encoding="utf-8").startswith(r"\caption{True")
 
 
 def test_the_page_is_whole_and_escapes_names(tmp_path):
-    save_fronts([study_front(study(2), ["tmr", "fpd"])], tmp_path / "front.html")
+    save_front(study_front(study(2), GOALS), tmp_path / "front.html")
     page = (tmp_path / "front.html").read_text(encoding="utf-8")
-    assert "<script src" not in page and CELLS[-1] not in page
-    chart = json.loads(re.search(r'<script type="application/json">(.*?)</script>', page)[1])
-    assert "&lt;b&gt;x" in str(chart) and "optimizer.lr: " in str(chart) and SYNTHETIC_NOTE in page
-    assert chart["layout"]["yaxis"]["title"]["text"].startswith("TMR")
+    assert "<script" not in page and CELLS[-1] not in page
+    assert "&lt;b&gt;x" in page and "optimizer.lr: " in page and SYNTHETIC_NOTE in page

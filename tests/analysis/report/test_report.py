@@ -10,8 +10,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from analysis.fronts.front import SYNTHETIC_NOTE
+from analysis.report.pareto.figure import front_picture
+from analysis.report.pareto.points import figure_points
 from analysis.report.write import write_report
 from analysis.results.study_summary import RunSummary
+from analysis.verdicts.headline import headline
 from testbed.simulation import People
 from tests.analysis.report.support import compile_latex
 from tests.analysis.simulated import simulated_findings
@@ -58,14 +61,15 @@ def page(folder):
             executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
         )
         page = browser.new_context(offline=True, viewport={"width": 1000, "height": 900}).new_page()
-        page.context.set_default_timeout(180_000)  # Plotly loads slowly on a busy machine
+        page.context.set_default_timeout(180_000)
         page.problems, page.requests_made = [], []
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: page.problems.append(problem))
         page.on("request", lambda request: page.requests_made.append(request.url))
         page.goto((folder / "report.html").as_uri())
+        page.seen_at_first = page.locator("main").inner_text()
+        page.figures_at_first = page.locator("figure:visible").evaluate_all("f => f.map(x => x.id)")
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        page.wait_for_function("document.querySelectorAll('.plot .cartesianlayer').length == 4")
         yield page
         browser.close()
 
@@ -75,10 +79,14 @@ def test_every_figure_and_table_comes_in_three_formats_and_says_it_is_synthetic(
     assert names == {"report.html", "pareto.png", "pareto.pdf", "figures", "tables"}
     figures = [f"{kind}-i-rfw-i" for kind in ("comparison", "effects", "det", "tails", "search")]
     figures += ["pareto", "learning-curves", "search-validation"]
-    expected = {f"{name}.{suffix}" for name in figures for suffix in ("pdf", "svg", "png")}
+    figures += [f"front-{s}{p}" for s in ("i-rfw-i", "validation") for p in ("", "--score-norm")]
+    figures += ["response-pair_loss.k", "response-pair_loss.weight", "response--u-head"]
+    suffixes = ("pdf", "svg", "png", "caption.txt", "caption.tex")
+    expected = {f"{name}.{suffix}" for name in figures for suffix in suffixes}
     assert {path.name for path in (folder / "figures").iterdir()} == expected
     for path in folder.glob("figures/*.svg"):
-        assert SYNTHETIC_NOTE in "".join(ElementTree.parse(path).getroot().itertext())
+        assert "Synthetic data" in "".join(ElementTree.parse(path).getroot().itertext())
+        assert SYNTHETIC_NOTE in path.with_suffix(".caption.txt").read_text(encoding="utf-8")
     tables = list(folder.glob("tables/*.tex"))
     assert len(tables) > 15
     for path in tables:
@@ -112,19 +120,20 @@ def test_the_pdf_figures_hold_names_as_text(folder):
 def test_the_page_is_offline_whole_and_silent(page, folder):
     assert page.problems == []
     assert [url for url in page.requests_made if not url.startswith("data:")] == [page.url]
-    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 5
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 14
     assert page.evaluate("document.documentElement.scrollWidth") <= 1000
-    for link in page.locator("nav a, .files a").evaluate_all(
+    for link in page.locator(".soft a, .files a").evaluate_all(
         "a => a.map(x => x.getAttribute('href'))"
     ):
         assert page.locator(link).count() if link.startswith("#") else (folder / link).exists()
 
 
-def test_the_conclusion_comes_first_and_test_sets_before_validation(page, findings):
-    first = page.locator("section").first.text_content()
-    assert all(sentence in first for sentence in [*findings.conclusion, *findings.warnings])
-    titles = page.locator("#front .gtitle").all_text_contents()
-    assert titles == [f"{TEST_SET} (synthetic)", "validation (synthetic)"]
+def test_the_page_opens_with_one_sentence_the_front_and_the_main_table(page, findings):
+    assert page.figures_at_first == ["figure-front-i-rfw-i", "table-main-i-rfw-i"]
+    assert headline(findings) in page.seen_at_first
+    assert findings.conclusion[-1] not in page.seen_at_first
+    folded = page.locator("#conclusion").text_content()
+    assert all(sentence in folded for sentence in [*findings.conclusion[1:], *findings.warnings])
     assert "fairsweep ui" in page.locator("#front").text_content()
 
 
@@ -132,8 +141,7 @@ def test_names_stay_text(page, findings):
     assert page.locator("h1").text_content() == findings.study.name
     assert page.locator("main :is(b, i, u, s, img[src=x])").count() == 0
     assert ERROR[:-1] in page.locator("#failures pre").text_content()
-    legend = page.locator(".plot").first.locator(".legendtext").all_text_contents()
-    assert set(legend) >= {*CELLS, "baseline with noise added", "+ score_norm"}
+    assert set(page.locator("#answer .card strong").all_text_contents()) == set(CELLS)
 
 
 def test_the_comparison_table_shows_what_was_found(page, findings):
@@ -156,12 +164,15 @@ def test_a_point_shows_its_evidence_and_leads_to_its_runs(page, findings):
     point = findings.fronts[1].points.set_index("label").loc[CELLS[1]]
     plot = page.locator(".plot").first
     plot.scroll_into_view_if_needed()
-    area, layout = plot.locator(".nsewdrag").bounding_box(), plot.evaluate("p => p.layout")
-    (left, right), (bottom, top) = layout["xaxis"]["range"], layout["yaxis"]["range"]
-    x = area["x"] + area["width"] * (point["fpd"] - left) / (right - left)
-    y = area["y"] + area["height"] * (top - point["tmr"]) / (top - bottom)
+    front = findings.front_in(["fpd", "tmr"], TEST_SET)
+    figure = front_picture(front, figure_points(front, findings)).figure
+    across, up = (
+        figure.axes[0].transData.transform([point["fpd"], 100 * point["tmr"]]) / figure.bbox.size
+    )
+    area = plot.locator("img").bounding_box()
+    x, y = area["x"] + area["width"] * across, area["y"] + area["height"] * (1 - up)
     page.mouse.move(x, y)
-    hover = plot.locator(".hovertext").text_content()
+    hover = plot.locator(".card:visible").inner_text()
     assert hover.startswith(CELLS[1])
     assert f"95% interval {point['tmr_low']:.3g} to {point['tmr_high']:.3g}" in hover
     assert f"chance of being on the front: {point['front_chance']:.0%}" in hover
@@ -169,7 +180,7 @@ def test_a_point_shows_its_evidence_and_leads_to_its_runs(page, findings):
     page.mouse.click(x, y)
     page.context.route("http://mlflow.invalid/**", lambda route: route.fulfill(body="a run"))
     with page.context.expect_page() as opened:
-        page.locator(".picked").first.get_by_text("seed 1").click()
+        plot.locator(".card:visible").get_by_text("seed 1").click()
     opened.value.wait_for_load_state()
     run = findings.results.query("cell == @CELLS[1] and role == 'final' and seed == 1")
     assert opened.value.url == RUN_URL + run["run_id"].iloc[0]

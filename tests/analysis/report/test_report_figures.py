@@ -6,20 +6,22 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import stats
 
 from analysis.measures.histograms import COSINES, Histograms, count_bins
-from analysis.report.canvas import save
+from analysis.report.canvas import drawing
 from analysis.report.figures.forest import comparison_figure
 from analysis.report.figures.residual_margins import residual_figure
+from analysis.report.figures.response import response_figures
 from analysis.report.figures.score_curves import det_figure, tail_figure
-from analysis.report.pareto.panel import cell_styles, lay_out
-from analysis.report.pareto.with_matplotlib import draw_figure
+from analysis.report.pareto.figure import front_picture
+from analysis.report.pareto.points import figure_points
 from analysis.report.run_links import run_links
 from analysis.report.view import make_views
 from analysis.report.write import write_report
 from analysis.verdicts.analyse import analyse
 from testbed.simulation import People
-from tests.analysis.report.support import lines
+from tests.analysis.report.support import lines, print_faults
 from tests.analysis.simulated import simulated_findings, simulated_study
 
 
@@ -28,65 +30,88 @@ def findings():
     return simulated_findings(cells=2, postprocess=["score_norm"], objectives=["tmr", "fpd", "fnd"])
 
 
-def drawn(front):
-    styles = cell_styles([front])
-    return draw_figure(lay_out(front, styles), styles).axes
+def front_of(findings, postprocess="none", **options):
+    front = findings.front_in(["fpd", "tmr"], "unseen")
+    return front_picture(front, figure_points(front, findings), postprocess, **options)
 
 
-def test_three_objectives_get_a_panel_for_each_pair(findings):
-    titles = [(axes.get_xlabel()[:3], axes.get_ylabel()[:3]) for axes in drawn(findings.fronts[1])]
-    assert titles == [("FPD", "TMR"), ("FND", "TMR"), ("FPD", "FND")]
+def test_each_further_objective_is_set_against_accuracy(findings):
+    assert findings.axis_pairs == [["fpd", "tmr"], ["fnd", "tmr"]]
 
 
-def test_bars_are_intervals_and_post_processed_points_are_tied_and_marked(findings):
-    points = findings.fronts[1].points.set_index("label")
-    axes = drawn(findings.fronts[1])[0]
-    bars = [bar.tolist() for group in axes.collections for bar in group.get_segments()]
-    for point in points.itertuples():
-        assert [[point.fpd_low, point.tmr], [point.fpd_high, point.tmr]] in bars
-        assert [[point.fpd, point.tmr_low], [point.fpd, point.tmr_high]] in bars
-    ties = [
-        points.loc[[cell, f"{cell} + score_norm"], ["fpd", "tmr"]].to_numpy().tolist()
-        for cell in findings.study.cells
-    ]
-    assert lines(axes, "tie") == ties
-    assert lines(axes, "dots") == [[end for _, end in ties]]
-
-
-def test_the_noise_curve_is_drawn_whole_but_does_not_set_the_scale(findings):
-    front = findings.fronts[1]
-    noise = front.noise.assign(tmr=np.linspace(front.noise["tmr"].max(), -5, len(front.noise)))
-    axes = drawn(replace(front, noise=noise))[0]
-    assert lines(axes, "noise") == [noise[["fpd", "tmr"]].to_numpy().tolist()]
-    needed = front.points["tmr_high"].max() - front.points["tmr_low"].min()
-    assert np.ptp(axes.get_ylim()) < 1.5 * needed
-
-
-def test_the_interval_of_a_ratio_may_run_off_the_panel(findings):
-    points = findings.fronts[1].points.assign(fpd=2.0, fpd_high=[3, 500, np.inf, 4])
-    axes = drawn(replace(findings.fronts[1], points=points))[0]
-    assert 4 < axes.get_xlim()[1] < 12
-
-
-def test_search_trials_have_a_figure_of_their_own_and_are_raw():
-    findings = simulated_findings(cells=2, search_trials=3, postprocess=["score_norm"])
-    confirmed, searched = (
-        lay_out(fronts[0], {})[0].rows for fronts in (findings.fronts, findings.search_fronts)
+def test_a_bar_is_the_paired_interval_of_the_measure_that_is_drawn(findings):
+    axes = front_of(findings).figure.axes[0]
+    rows = findings.standings.query("dataset == 'unseen' and label == 'Method 1'").set_index(
+        "metric"
     )
-    assert set(confirmed["role"]) == {"final"} and "score_norm" in set(confirmed["postprocess"])
-    assert "search" in set(searched["role"]) and set(searched["postprocess"]) == {"none"}
+    fpd, tmr = rows.loc["fpd"], rows.loc["tmr"]
+    (bar,) = lines(axes, "bar")
+    expected = [[fpd.value + side * fpd.margin, 100 * tmr.value] for side in (-1, 1)]
+    assert np.array(bar) == pytest.approx(np.array(expected))
+    # TMR is tested as it is, so there the margin is the verdict's own. FPD's is not.
+    assert tmr.margin == pytest.approx((tmr.high - tmr.low) / 2)
+    assert fpd.margin != pytest.approx((fpd.high - fpd.low) / 2)
+    seeds = findings.results.query("dataset == 'unseen' and postprocess == 'none'")
+    theirs, ours = seeds.pivot(index="cell", columns="seed", values="fpd").to_numpy()
+    assert fpd.margin > stats.norm.ppf(0.975) * stats.sem(ours - theirs)
 
 
-def test_a_poor_model_within_the_scale_is_not_called_off_it(findings):
-    points = findings.fronts[1].points.assign(tmr=0.75, tmr_low=0.3)
-    points.loc[0, ["tmr", "below_floor"]] = [0.5, True]
-    front = replace(findings.fronts[1], points=points)
-    assert "off the scale" not in str(lay_out(front, {})[0].notes)
+@pytest.mark.parametrize("postprocess", ["none", "score_norm"])
+def test_each_post_processing_has_a_panel_and_a_front_of_its_own(findings, postprocess):
+    picture = front_of(findings, postprocess)
+    axes, points = picture.figure.axes[0], findings.fronts[1].points
+    own = points.loc[points["postprocess"] == postprocess, ["fpd", "tmr"]].to_numpy() * [1, 100]
+    assert sorted(point for line in lines(axes, "points") for point in line) == sorted(own.tolist())
+    assert lines(axes, "members")[0]
+    assert ("Needs group labels" in picture.caption) == (postprocess != "none")
+
+
+def test_one_seed_draws_no_bar_and_marks_no_verdict():
+    picture = front_of(simulated_findings(cells=2, seeds=[0]))
+    legend = " ".join(text.get_text() for text in picture.figure.legends[0].get_texts())
+    assert lines(picture.figure.axes[0], "bar") == [] and "may be chance" in picture.caption
+    assert "better" not in legend and "chance" not in legend
+
+
+def test_a_wide_figure_has_the_noise_curve_which_does_not_set_the_scale():
+    findings = simulated_findings(cells=2)
+    narrow, wide = (front_of(findings, width=width).figure.axes[0] for width in (3.25, 6.875))
+    noise = findings.fronts[1].noise[["fpd", "tmr"]].to_numpy() * [1, 100]
+    assert lines(wide, "noise") == [noise.tolist()] and wide.get_ylim() == narrow.get_ylim()
+
+
+def responses(findings):
+    with drawing():
+        return dict(response_figures(make_views(findings)[0]))
+
+
+def test_a_setting_that_matters_is_told_from_one_that_does_not():
+    study = simulated_study(cells=1, search_trials=16)
+    findings = analyse(study.summary(), study.results().assign(min_tmr=0.0), study.files.get)
+    weight, k = responses(findings).values()
+    assert "TMR falls with it" in weight.caption and "TMR shows no clear trend" in k.caption
+    trials = findings.results.query("role == 'search' and dataset == 'validation'")
+    assert lines(k.figure.axes[1], "search trial") == [
+        trials[["pair_loss.k", "fpd"]].values.tolist()
+    ]
+    assert print_faults(weight.figure) == print_faults(k.figure) == []
+
+
+def test_few_trials_are_said_to_show_nothing_and_the_pick_is_marked():
+    study = simulated_study(cells=1, search_trials=3)
+    results = study.results()
+    results.loc[results["role"] == "final", "config"] = "Method 0-1"
+    picture = responses(analyse(study.summary(), results, study.files.get))["response-pair_loss.k"]
+    top, bottom = picture.figure.axes
+    assert "3 trials: too few to tell" in top.get_title("left") and "with it" not in picture.caption
+    pick = results.query("trial == 'Method 0-1-1000' and dataset == 'validation'")
+    assert lines(bottom, "a cell's pick") == [pick[["pair_loss.k", "fpd"]].values.tolist()]
 
 
 def test_the_forest_plot_puts_each_interval_beside_its_model(findings):
     view = make_views(findings)[0]
-    panels = comparison_figure(view).axes
+    with drawing():
+        panels = comparison_figure(view).figure.axes
     names = [label.get_text().strip("†* ") for label in panels[0].get_yticklabels()]
     # The declared measure comes first.
     for axes, metric in zip(panels, ["fpd", "tmr", "fnd"], strict=True):
@@ -100,13 +125,13 @@ def test_the_forest_plot_puts_each_interval_beside_its_model(findings):
 def test_det_curves_and_tails_agree_with_counting_scores(findings):
     impostor, mated = np.random.default_rng(0).normal([[0], [0.4]], 0.12, (2, 5000))
     counts = (count_bins(scores, COSINES)[None] for scores in (impostor, mated))
-    histograms = {("unseen", "A"): (Histograms(("all",), COSINES, *counts), 0.25)}
+    histograms = {("unseen", "Method 0"): (Histograms(("all",), COSINES, *counts), 0.25)}
     view = make_views(replace(findings, histograms=histograms))[0]
     rates = [(impostor >= 0.25).mean(), (mated < 0.25).mean()]
-    _, dot = det_figure(view).axes[0].lines
-    assert 10 ** dot.get_xydata()[0] == pytest.approx(rates)
-    tails = tail_figure(view).axes[0].lines[:2]
-    assert [10 ** np.interp(0.25, *line.get_data()) for line in tails] == pytest.approx(rates)
+    _, dot = det_figure(view).figure.axes[0].lines
+    assert dot.get_xydata()[0] / 100 == pytest.approx(rates)
+    tails = tail_figure(view).figure.axes[0].lines[:2]
+    assert [np.interp(0.25, *line.get_data()) / 100 for line in tails] == pytest.approx(rates)
 
 
 def test_residuals_run_from_common_to_rare_and_the_saved_figure_is_whole(tmp_path):
@@ -118,12 +143,13 @@ def test_residuals_run_from_common_to_rare_and_the_saved_figure_is_whole(tmp_pat
         for name, share, residual in classes
         for seed in (0, 1)
     )
-    figure = residual_figure(table, ["A", "B"], synthetic=True)
-    for axes in figure.axes:
+    picture = residual_figure(table, ["A", "B"], synthetic=True)
+    assert print_faults(picture.figure) == []
+    for axes in picture.figure.axes:
         labels = [label.get_text() for label in axes.get_yticklabels()]
         assert labels == ["common\n90.0%", "rare\n10.0%"]
         assert axes.lines[0].get_xydata() == pytest.approx(np.array([[0.03, 0], [0.07, 1]]))
-    save(figure, [tmp_path / "residuals.png"])
+    picture.save([tmp_path / "residuals.png"])
     pixels = np.asarray(Image.open(tmp_path / "residuals.png").convert("L"))
     assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255
 

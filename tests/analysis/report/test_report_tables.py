@@ -86,8 +86,8 @@ def test_a_part_of_a_table_carries_its_own_footnotes():
     [
         (0.75123, 0.05, "0.751"),
         (0.99771, 0.0004, "0.99771"),
-        (0.00123, 0.001, "1.23e-3"),
-        (15.391, 9, "15.39"),
+        (0.00123, 0.001, "0.00123"),
+        (15.391, 9, "15.4"),
         (0.75123, np.nan, "0.7512"),
         (np.inf, np.inf, "∞"),
         (np.nan, np.nan, "n/a"),
@@ -97,5 +97,6 @@ def test_precision_follows_the_interval(value, width, shown):
     assert NumberFormat.of(pd.Series([value]), pd.Series([width])).number(value) == shown
 
 
-def test_an_interval_that_just_misses_zero_does_not_seem_to_touch_it():
-    assert NumberFormat(3).interval(0.0002, 0.08, signed=True) == ["[+2e-4, +0.080]"]
+def test_an_interval_that_ends_near_zero_shows_on_which_side():
+    assert NumberFormat(3).interval(0.0002, 0.08, signed=True) == ["[+0.000, +0.080]"]
+    assert NumberFormat(3).interval(-0.0002, 0.08, signed=True) == ["[\u22120.000, +0.080]"]

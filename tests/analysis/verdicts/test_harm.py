@@ -65,3 +65,9 @@ def test_a_large_loss_counts_untested_unless_validation_speaks_against_it(baseli
     sound = [baseline]
     assert next(harms(Contrast(damaged, sound))).startswith("Small is recognised worse")
     assert not list(harms(Contrast(damaged, sound, validation=Contrast(sound, sound))))
+
+
+def test_a_shift_far_beyond_equal_false_match_rates_is_harm_unless_validation_differs(baseline):
+    overshot, sound = [runs_with(shift=-0.25)], [baseline]
+    assert next(harms(Contrast(overshot, sound))).startswith("Small is rejected far more often")
+    assert not list(harms(Contrast(overshot, sound, validation=Contrast(sound, sound))))

@@ -1,0 +1,150 @@
+"""A paper's main table: a row for each method, with its verdicts as marks."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from analysis.errors import name_some
+from analysis.measures.metrics import METRICS, group_column, metric_of
+from analysis.report.style import metric_name, scale_of, titled
+from analysis.report.tables.number_format import UNDEFINED, NumberFormat, seed_count
+from analysis.report.tables.table import Column, Entry, Table
+from analysis.report.view import View
+from analysis.results.cell_names import display_name
+from analysis.results.columns import RAW, row_label
+from analysis.verdicts.comparisons import DECLARED
+from analysis.verdicts.flags import NEEDS_GROUP_LABELS
+from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNTESTED, WORSE
+
+_MARKS = {BETTER: "*", WORSE: "‡", LEVELLED_DOWN: "!"}
+_MEANINGS = {
+    BETTER: "better",
+    WORSE: "worse",
+    LEVELLED_DOWN: "more even, but some group is recognised worse even at a threshold of its own",
+}
+_BELOW_FLOOR = "§"
+
+
+def main_table(view: View) -> Table | None:
+    study = view.findings.study
+    # Digits come from all of the study's models, so that choosing rows changes no number.
+    estimates, standings = (
+        table[table["dataset"] == view.name]
+        for table in (view.findings.estimates.dropna(subset="value"), view.findings.standings)
+    )
+    if not (labels := _labels(view, standings)):
+        return None
+    groups = study.datasets[view.name].groups if view.name in study.datasets else []
+    blocks = {name: [name] for name in dict.fromkeys(["tmr", "fpd", "fnd", *study.objectives])}
+    blocks |= {rate: [group_column(rate, group) for group in groups] for rate in ("fmr", "fnmr")}
+    values = estimates.set_index(["label", "metric"])["value"].to_dict()
+    # A group's own rate is better or worse. Levelling down is said once, of the measure it buys.
+    is_said = (standings["verdict"] == LEVELLED_DOWN) & standings["metric"].str.contains("/")
+    verdicts = standings[~is_said].set_index(["label", "metric"])["verdict"].to_dict()
+    margins = standings["margin"].fillna((standings["high"] - standings["low"]) / 2)
+    typical = margins[standings["seeds"] > 1].groupby(standings["metric"]).median().dropna()
+    below = set(view.front.points.loc[view.front.points["below_floor"], "label"])
+    below |= set(standings.loc[standings["below_floor"].isin([True]), "label"])
+    columns = [Column("Method", "text")]
+    firsts = [Entry(view.model_name(n, short=True) + _BELOW_FLOOR * (n in below)) for n in labels]
+    entries = [[*firsts, Entry("Typical interval of a difference")]]
+    for block, names in blocks.items():
+        names = [name for name in names if name in set(estimates["metric"])]
+        form, scale = _format(estimates, standings, names), scale_of(block)
+        for name in names:
+            title, group = titled(block), name.partition("/")[2]
+            columns.append(Column(group, span=title) if group else Column(title))
+            keys = [(label, name) for label in labels]
+            entries.append([_entry(form, values.get(k), scale, verdicts.get(k, "")) for k in keys])
+            last = f"±{form.number(scale * typical[name])}" if name in typical else ""
+            entries[-1].append(Entry(last))
+    shown = [name for names in blocks.values() for name in names]
+    rows = estimates[estimates["label"].isin(labels) & estimates["metric"].isin(shown)]
+    judged = standings[standings["label"].isin(labels) & standings["metric"].isin(shown)]
+    kept = ["label", "metric", "baseline", "verdict", "family"]
+    caption = (
+        f"Accuracy and fairness {view.where}, with one threshold for all groups. Means over "
+        f"{seed_count(rows['seeds'])}."
+    )
+    if "fpd" in set(rows["metric"]):
+        caption += (
+            " FPD and FND are 0 when the groups' FMRs and FNMRs are equal (ISO/IEC 19795-10)."
+        )
+    notes = [*_verdict_notes(view, judged, set(rows["metric"])), *_other_claims(view, labels)]
+    notes += [f"{_BELOW_FLOOR} Below the accuracy floor."] if below & set(labels) else []
+    return Table(
+        f"main-{view.slug}",
+        caption,
+        columns,
+        list(zip(*entries, strict=True))[: len(labels) + bool(len(typical))],
+        rows.merge(judged[kept], on=kept[:2], how="left"),
+        [" ".join([*notes, *view.notes(labels)])],
+        is_compact=True,
+    )
+
+
+def _labels(view: View, standings: pd.DataFrame) -> list[str]:
+    """Each cell's pick. Post-processing is shown on the baseline, and wherever it is claimed."""
+    known = view.estimates.drop_duplicates("label")
+    if view.chosen is not None:
+        wanted = (row_label(cell, postprocess or RAW) for cell, postprocess in view.chosen)
+        return [label for label in dict.fromkeys(wanted) if label in set(known["label"])]
+    claimed = set(standings.loc[standings["family"] == DECLARED, "label"])
+    baselines = set(view.findings.study.baselines.values())
+    return [
+        row.label
+        for row in sorted(known.itertuples(), key=lambda row: row.postprocess != RAW)
+        if row.label == row_label(row.cell, row.postprocess)
+        and (row.postprocess == RAW or row.cell in baselines or row.label in claimed)
+    ]
+
+
+def _format(estimates: pd.DataFrame, standings: pd.DataFrame, names: list[str]) -> NumberFormat:
+    """Rows are read against each other, so paired intervals set the digits if there are any."""
+    own, paired = (table[table["metric"].isin(names)] for table in (estimates, standings))
+    own = own[own["postprocess"] == RAW]
+    ends, scale = paired if paired["low"].notna().any() else own, scale_of("".join(names[:1]))
+    return NumberFormat.of(scale * own["value"], scale * (ends["high"] - ends["low"]) / 2, digits=1)
+
+
+def _entry(form: NumberFormat, value: float | None, scale: int, verdict: str) -> Entry:
+    text = UNDEFINED if value is None else form.number(scale * value)
+    return Entry(text, mark=_MARKS.get(verdict, ""), tone=BETTER * (verdict == BETTER))
+
+
+def _verdict_notes(view: View, judged: pd.DataFrame, shown: set[str]) -> Iterator[str]:
+    judged = judged[judged["verdict"] != UNTESTED]
+    if judged.empty:
+        yield "No difference was tested, which takes a baseline and two seeds."
+        return
+    rivals = [display_name(view.findings.study, name) for name in judged["baseline"].unique()]
+    marks = [
+        f"{_MARKS[v]} {words}" for v, words in _MEANINGS.items() if v in set(judged["verdict"])
+    ]
+    rival = rivals[0] if len(rivals) == 1 else "each row's baseline"
+    marks.append("unmarked, no clear difference")
+    yield (
+        f"Against {rival}: {'; '.join(marks)} (paired tests over seeds and identities, at 5% after "
+        "correction for multiple comparisons)."
+    )
+    gains = judged[(judged["verdict"] == BETTER) & judged["metric"].isin(list(METRICS))]
+    flags = gains.explode("flags").groupby("flags")["label"].unique()
+    for flag, labels in flags.drop(NEEDS_GROUP_LABELS, errors="ignore").items():
+        yield f"{name_some([view.model_name(name, short=True) for name in labels], 3)}: {flag}"
+    if len(rivals) > 1:
+        for name, own in judged.groupby("baseline", sort=False):
+            names = [display_name(view.findings.study, n) for n in (name, *own["label"].unique())]
+            yield f"{names[0]} is the baseline of {', '.join(names[1:])}."
+    if untested := [
+        metric_name(n) for n in ("tmr", "fpd", "fnd") if n in shown - {*judged["metric"]}
+    ]:
+        yield f"Not tested: {', '.join(untested)}."
+
+
+def _other_claims(view: View, labels: list[str]) -> Iterator[str]:
+    """Claims against something other than the baseline have no place for a mark."""
+    rows, study = view.rows_of(view.findings.comparisons), view.findings.study
+    rows = rows[(rows["family"] == DECLARED) & rows["label"].isin(labels)]
+    for row in rows.drop(view.findings.standings.index, errors="ignore").itertuples():
+        ours, theirs = (display_name(study, name) for name in (row.label, row.baseline))
+        yield f"{ours} against {theirs}: {row.verdict} in {metric_of(row.metric).short}."

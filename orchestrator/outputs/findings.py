@@ -1,0 +1,41 @@
+"""The findings of a stored study, for the commands that draw them again. It loads no torch."""
+
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from analysis.errors import InputError
+from analysis.results.cell_names import Chosen, chosen_cells, new_names, renamed
+from analysis.results.study_summary import StudySummary
+from analysis.verdicts.analyse import analyse
+from analysis.verdicts.findings import Findings
+from orchestrator.store.files import SUMMARY, DamagedRecordError, Files, stored_results
+
+
+def stored_summary(files: Files) -> StudySummary:
+    try:
+        return StudySummary.model_validate(files.read_record(SUMMARY))
+    except (OSError, DamagedRecordError, ValidationError):
+        raise InputError(
+            f"{files.describe(SUMMARY)} is missing or damaged. Run the sweep again, which "
+            "writes it and trains nothing twice."
+        ) from None
+
+
+def stored_findings(
+    output: str, cells: Sequence[str] = (), rename: Sequence[str] = (), measures: Sequence[str] = ()
+) -> tuple[Findings, Chosen | None]:
+    """All of the study is analysed, so choosing or renaming its cells changes no interval.
+
+    `measures` are judged as further objectives, if they are not among the study's.
+    """
+    files, results = Files(output), stored_results(output)
+    summary = stored_summary(files)
+    names = new_names(summary, results, rename)
+    chosen = [
+        (names.get(cell, cell), postprocess and names.get(postprocess, postprocess))
+        for cell, postprocess in chosen_cells(summary, results, cells, names)
+    ]
+    summary, results = renamed(summary, results, names)
+    summary.objectives = list(dict.fromkeys([*summary.objectives, *measures]))
+    return analyse(summary, results, files.read), chosen or None
