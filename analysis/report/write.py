@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from analysis.fronts.front import SYNTHETIC_NOTE
 from analysis.io.tables import write_csv
@@ -54,11 +55,9 @@ def write_report(findings: Findings, folder: Path, chosen: Chosen | None = None)
         datasets = [_write_dataset(view, folder) for view in views]
         learning = _write_figure(learning_figure(views[0]), "learning-curves", folder)
         responses = [_write_figure(own, name, folder) for name, own in response_figures(views[0])]
-    for path in sorted(folder.glob(f"figures/front-{views[0].slug}.*")):
-        name = "pareto" + path.name.removeprefix(f"front-{views[0].slug}")
-        shutil.copyfile(path, folder / "figures" / name)
-        if path.suffix in (".png", ".pdf"):
-            shutil.copyfile(path, folder / name)
+    _write_figure(datasets[0]["fronts"][0], "pareto", folder)
+    for name in ("pareto.png", "pareto.pdf"):
+        shutil.copyfile(folder / "figures" / name, folder / name)
     tables = study_tables(findings)
     for table in tables.values():
         _write_table(table, folder, study.synthetic)
@@ -80,7 +79,7 @@ def write_report(findings: Findings, folder: Path, chosen: Chosen | None = None)
     )
 
 
-def _write_dataset(view: View, folder: Path) -> dict[str, object]:
+def _write_dataset(view: View, folder: Path) -> dict[str, Any]:
     """Write one data set's tables and figures, and return what the page's template needs."""
     judged = {kind: table for kind, make in _TABLES.items() if (table := make(view))}
     tables = judged | measure_tables(view)

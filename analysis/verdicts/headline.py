@@ -66,7 +66,8 @@ def headline(findings: Findings) -> str:
         if names := [display_name(study, label) for label in labels]:
             who = _listed(names) if len(names) <= _MAX_NAMES else str(len(names))
             clauses.append(f"{who} {words[len(names) > 1]}")
-    return f"On {lead.dataset}, {first}{f'{link} {_listed(clauses)}' if clauses else ''}."
+    rest = f"{link} {'; '.join(clauses)}" if clauses else ""
+    return f"On {lead.dataset}, {first}{rest}."
 
 
 def _changes(findings: Findings, row: Any) -> str:

@@ -17,11 +17,7 @@ from analysis.verdicts.flags import NEEDS_GROUP_LABELS
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNTESTED, WORSE
 
 _MARKS = {BETTER: "*", WORSE: "‡", LEVELLED_DOWN: "!"}
-_MEANINGS = {
-    BETTER: "better",
-    WORSE: "worse",
-    LEVELLED_DOWN: "more even, but some group is recognised worse even at a threshold of its own",
-}
+_MEANINGS = {BETTER: BETTER, WORSE: WORSE, LEVELLED_DOWN: "more even, but harms a group"}
 _BELOW_FLOOR = "§"
 
 
@@ -42,7 +38,8 @@ def main_table(view: View) -> Table | None:
     is_said = (standings["verdict"] == LEVELLED_DOWN) & standings["metric"].str.contains("/")
     verdicts = standings[~is_said].set_index(["label", "metric"])["verdict"].to_dict()
     margins = standings["margin"].fillna((standings["high"] - standings["low"]) / 2)
-    typical = margins[standings["seeds"] > 1].groupby(standings["metric"]).median().dropna()
+    is_usual = (standings["seeds"] > 1) & (standings["postprocess"] == RAW)
+    typical = margins[is_usual].groupby(standings["metric"]).median().dropna()
     below = set(view.front.points.loc[view.front.points["below_floor"], "label"])
     below |= set(standings.loc[standings["below_floor"].isin([True]), "label"])
     columns = [Column("Method", "text")]
