@@ -111,7 +111,17 @@ def simulate(
     for index in range(studies):
         for name, outcome in part(World(scenario, index)):
             happened[name].append(outcome)
-    return {name: float(np.nanmean(outcomes)) for name, outcomes in happened.items()}
+    means = {name: float(np.nanmean(outcomes)) for name, outcomes in happened.items()}
+    return means | (_saving(means) if part is adaptive else {})
+
+
+def _saving(means: dict[str, float]) -> dict[str, float]:
+    """The adaptive runs over the fewest fixed ones that find the gain as often, interpolated."""
+    runs, power = 4 * np.array(LOOKS), means["gain found with adaptive seeds"]
+    powers = np.maximum.accumulate([means[f"gain found with {count} runs"] for count in runs])
+    powers, first = np.unique(powers, return_index=True)
+    fixed = float(np.interp(power, powers, runs[first]))
+    return {"adaptive runs over fixed ones": means["runs with adaptive seeds"] / fixed}
 
 
 def main() -> None:

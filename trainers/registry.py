@@ -138,6 +138,11 @@ def revision(kind: str, name: str) -> str:
     return digest(component.revision, *sorted(map(_loaded_sources.__getitem__, _own(component))))
 
 
+def plugin_sources(component: type) -> dict[str, bytes]:
+    """By module, the user's source files behind a plug-in, as they are on disk now."""
+    return {module: _source_of(module) for module in _own(component)}
+
+
 def _own(component: type) -> set[str]:
     """The user's modules among those that define a class and its bases."""
     known = {"trainers", "torch", *sys.stdlib_module_names}

@@ -1,7 +1,8 @@
 """Pareto fronts over configurations, with their seeds averaged."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import moocore
 import numpy as np
@@ -62,6 +63,9 @@ class Front:
         keys = zip(kept["config"], kept["postprocess"], strict=True)
         kept["label"] = [names.get(key, own) for key, own in zip(keys, kept["label"], strict=True)]
         return kept
+
+    def under(self, postprocess: str) -> Self:
+        return replace(self, points=self.points[self.points["postprocess"] == postprocess])
 
     @property
     def members(self) -> pd.DataFrame:

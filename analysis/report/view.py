@@ -65,7 +65,7 @@ class View:
     @cached_property
     def _raw_labels(self) -> list[str]:
         rows = figure_points(self.front, self.findings, self.chosen)
-        return [label.split(" = ")[0] for label in rows.loc[rows["postprocess"] == RAW, "label"]]
+        return list(rows.loc[rows["postprocess"] == RAW, "first_label"])
 
     @property
     def leading(self) -> list[str]:
@@ -87,6 +87,7 @@ class View:
         is_searched = any(cell.search_trials for cell in self.findings.study.cells.values())
         if self.name == VALIDATION and is_searched:
             notes.append("Validation chose the configurations, which flatters them.")
+        notes += ["The study is unfinished."] if self.findings.study.runs_left else []
         return [*notes, SYNTHETIC_NOTE] if self.is_synthetic else notes
 
 

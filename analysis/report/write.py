@@ -17,7 +17,6 @@ from analysis.report.figures.score_curves import det_figure, tail_figure
 from analysis.report.page import save_page
 from analysis.report.pareto.figure import front_picture
 from analysis.report.pareto.points import figure_points
-from analysis.report.run_links import failures, run_links
 from analysis.report.style import WIDTHS
 from analysis.report.tables import verdict_tables
 from analysis.report.tables.latex import to_latex
@@ -28,6 +27,7 @@ from analysis.report.tables.table import Table, to_markdown
 from analysis.report.view import View, make_views, slug_of
 from analysis.results.cell_names import Chosen
 from analysis.results.columns import RAW
+from analysis.results.run_links import failures, run_links
 from analysis.verdicts.findings import Findings
 from analysis.verdicts.headline import headline
 
@@ -74,8 +74,8 @@ def write_report(findings: Findings, folder: Path, chosen: Chosen | None = None)
         learning=learning,
         responses=responses,
         metrics=[metric for name, metric in METRICS.items() if name in measured],
-        links=run_links(findings),
-        failures=failures(findings),
+        links=run_links(study, findings.results),
+        failures=failures(study, findings.results),
     )
 
 

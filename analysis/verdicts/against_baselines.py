@@ -1,32 +1,53 @@
 """How each model stands against its own baseline: what the front and the main table mark."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from analysis.results.study_summary import StudySummary
-from analysis.verdicts.comparisons import against_baselines
+from analysis.verdicts.comparisons import against_baselines, comparison_row
 from analysis.verdicts.contrast import column, contrast_of
 from analysis.verdicts.final_runs import Finals
+from analysis.verdicts.flags import NoiseCurves
+from analysis.verdicts.floor_check import MissedFloors
 from analysis.verdicts.looks import verdict_alpha
 
 
-def standings_table(study: StudySummary, finals: Finals, comparisons: pd.DataFrame) -> pd.DataFrame:
-    """The comparisons with baselines, and for each objective the `margin` of its difference.
+def standings_table(
+    study: StudySummary,
+    finals: Finals,
+    comparisons: pd.DataFrame,
+    noise: NoiseCurves,
+    floors: MissedFloors,
+) -> pd.DataFrame:
+    """Each model's comparisons with its baseline, with the `margin` of each objective's difference.
+
+    Two configurations are compared once, whichever cells share them and whichever way round a claim
+    names them. Here every cell gets that comparison from its own side, at the same level.
 
     A verdict can test a steadier quantity than the measure that a figure shows, such as the signed
     FPD. The margin is the half-width of the paired interval for the measure itself, at the
     verdict's level. One seed gives none, as it says nothing of the noise of training.
     """
-    pairs = {
-        (runs.dataset, runs.label, other.label): contrast_of(runs, other, finals, study.baselines)
-        for runs, other in against_baselines(study, finals)
+    models = {
+        (runs.dataset, runs.label): (runs.config, runs.postprocess) for runs in finals.values()
     }
-    contrasts = [pairs.get((r.dataset, r.label, r.baseline)) for r in comparisons.itertuples()]
-    margins = [
-        contrast.difference(column(row.metric)).reach(verdict_alpha(row.comparisons, study.looks))
-        if contrast and row.metric in study.objectives and row.seeds > 1
-        else np.nan
-        for contrast, row in zip(contrasts, comparisons.itertuples(), strict=True)
-    ]
-    is_kept = np.array([contrast is not None for contrast in contrasts], bool)
-    return comparisons.assign(margin=np.array(margins, float))[is_kept]
+    made: dict[object, dict[str, dict[str, Any]]] = {}
+    for row in comparisons.to_dict("records"):
+        sides = frozenset(models[row["dataset"], row[side]] for side in ("label", "baseline"))
+        made.setdefault((row["dataset"], sides), {}).setdefault(row["metric"], row)
+    rows = []
+    for runs, other in against_baselines(study, finals):
+        contrast = contrast_of(runs, other, finals, study.baselines)
+        sides = frozenset(models[each.dataset, each.label] for each in (runs, other))
+        for metric, row in made.get((runs.dataset, sides), {}).items():
+            size, margin = row["comparisons"], np.nan
+            if (row["label"], row["baseline"]) != (runs.label, other.label):
+                row = row | comparison_row(
+                    study, finals, (runs, other, metric), size, noise, floors
+                )
+            if metric in study.objectives and row["seeds"] > 1:
+                margin = contrast.difference(column(metric)).reach(verdict_alpha(size, study.looks))
+            rows.append(row | {"margin": margin})
+    return pd.DataFrame(rows, columns=[*comparisons.columns, "margin"]).astype({"margin": float})

@@ -52,7 +52,7 @@ def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], by
         search_fronts=search_fronts(results, study.objectives, study.datasets),
         estimates=estimates,
         comparisons=comparisons,
-        standings=standings_table(study, finals, comparisons),
+        standings=standings_table(study, finals, comparisons, noise, floors),
         effects=effects_table(study, finals, comparisons, floors),
         importances=importances_table(study, results),
         histograms={(r.dataset, r.label): pooled_histograms(r) for r in finals.values()},

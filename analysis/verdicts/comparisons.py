@@ -47,7 +47,7 @@ def declared_comparisons(
 ) -> list[dict[str, Any]]:
     size = len(study.declared)
     return [
-        _row(study, finals, wanted, size, noise, floors) | {"family": DECLARED}
+        comparison_row(study, finals, wanted, size, noise, floors) | {"family": DECLARED}
         for wanted in _declared(study, finals)
     ]
 
@@ -72,7 +72,8 @@ def exploratory_comparisons(
     ]
     sizes = Counter(map(_family, wanted))
     return [
-        _row(study, finals, each, sizes[_family(each)], noise, floors) | {"family": EXPLORATORY}
+        comparison_row(study, finals, each, sizes[_family(each)], noise, floors)
+        | {"family": EXPLORATORY}
         for each in wanted
     ]
 
@@ -131,7 +132,7 @@ def _measures(study: StudySummary, runs: FinalRuns) -> list[str]:
     ]
 
 
-def _row(
+def comparison_row(
     study: StudySummary,
     finals: Finals,
     wanted: _Wanted,

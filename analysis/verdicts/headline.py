@@ -1,5 +1,6 @@
 """A study's answer in one sentence, for a reader who knows none of fairsweep's terms."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,8 @@ from analysis.results.cell_names import display_name
 from analysis.results.columns import RAW
 from analysis.verdicts.comparisons import DECLARED
 from analysis.verdicts.findings import Findings
-from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, WORSE
+from analysis.verdicts.flags import NEEDS_GROUP_LABELS
+from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
 
 # What a gain in each differential means, with the rival's name to follow.
 _GAINS = {
@@ -29,6 +31,7 @@ _VERDICTS = {
     LEVELLED_DOWN: ("is more even, but harms a group", "are more even, but harm a group"),
     WORSE: ("is worse", "are worse"),
     UNDECIDED: ("shows no clear difference", "show no clear difference"),
+    UNTESTED: ("has no verdict", "have no verdict"),
 }
 _MAX_NAMES = 3
 
@@ -40,6 +43,7 @@ def headline(findings: Findings) -> str:
     if rows.empty or rows["seeds"].max() < 2:
         # The conclusion says why, after its notes on synthetic data and on unfinished runs.
         return findings.conclusion[study.synthetic + bool(study.runs_left)]
+    claims = len(rows)
     rows = rows[rows["dataset"] == rows["dataset"].iloc[0]]
     gains = rows[rows["verdict"] == BETTER]
     # A trained method leads before a post-processing, and then the largest gain.
@@ -51,15 +55,16 @@ def headline(findings: Findings) -> str:
     lead = (order if len(gains) else rows).iloc[0]
     others = rows[(rows["metric"] == lead.metric) & (rows["baseline"] == lead.baseline)]
     rival, short = display_name(study, lead.baseline), metric_of(lead.metric).short
+    left_out, seeds = claims - len(others), others["seeds"].max()
     if len(gains):
         gain, others = _GAINS.get(lead.metric, "does better than"), others.drop(lead.name)
-        first = f"{display_name(study, lead.label)} {gain} {rival}, beyond chance"
-        first, link = f"{first}: {_changes(findings, lead)}", "; of the other claims,"
-    else:
-        first, link = (
-            f"no claimed gain over {rival} in {short} is shown",
-            f" with {lead.seeds} seeds:",
+        caveat = ", though it needs group labels at test time" * (
+            NEEDS_GROUP_LABELS in lead["flags"]
         )
+        first = f"{display_name(study, lead.label)} {gain} {rival}, beyond chance{caveat}"
+        first, link = f"{first}: {_changes(findings, lead)}", f"; also against {rival},"
+    else:
+        first, link = f"no claimed gain over {rival} in {short} is shown", f" with {seeds} seeds:"
     clauses = []
     for verdict, words in _VERDICTS.items():
         labels = others.loc[others["verdict"] == verdict, "label"]
@@ -67,6 +72,8 @@ def headline(findings: Findings) -> str:
             who = _listed(names) if len(names) <= _MAX_NAMES else str(len(names))
             clauses.append(f"{who} {words[len(names) > 1]}")
     rest = f"{link} {'; '.join(clauses)}" if clauses else ""
+    if left_out:
+        rest += f" (see below for {left_out} more claim{'s' * (left_out > 1)})"
     return f"On {lead.dataset}, {first}{rest}."
 
 
@@ -78,21 +85,27 @@ def _changes(findings: Findings, row: Any) -> str:
         for label in (row.baseline, row.label)
     )
     changes, phrases = (after - before).dropna(), []
-    for name in filter(changes.index.__contains__, (row.metric, *BESIDE.get(row.metric, ()))):
-        is_rate = name.partition("/")[0].endswith(("tmr", "fmr", "fnmr"))
-        ends = [f"{100 * v[name]:#.3g}%" if is_rate else f"{v[name]:#.2g}" for v in (before, after)]
-        verb = " goes" if name == row.metric else ""
-        phrases.append(
-            f"{_NAMES.get(name) or metric_of(name).short}{verb} from {' to '.join(ends)}"
-        )
-        if name.startswith("worst_") and name != row.metric:
-            # The worst group can gain while another loses.
-            of_groups = changes[changes.index.str.startswith(name.removeprefix("worst_") + "/")]
-            if len(of_groups) and of_groups.max() > 0 > changes[name]:
-                group = of_groups.idxmax()
-                ends = [f"{100 * v[group]:#.3g}%" for v in (before, after)]
-                phrases[-1] += f" (but for {group.partition('/')[2]} from {' to '.join(ends)})"
+    for name in dict.fromkeys([row.metric, *BESIDE.get(row.metric, ["tmr"])]):
+        if name not in changes:
+            continue
+        called = (_NAMES.get(name) or metric_of(name).short) + " goes" * (name == row.metric)
+        phrases.append(f"{called} {_from_to(name, before[name], after[name])}")
+        # The worst group can gain while another loses.
+        of_groups = changes[changes.index.str.startswith(name.removeprefix("worst_") + "/")]
+        if name.startswith("worst_") and of_groups.max() > 0 > changes[name]:
+            group = of_groups.idxmax()
+            change = _from_to(group, before[group], after[group])
+            phrases[-1] += f" (but for {group.partition('/')[2]} {change})"
     return _listed(phrases)
+
+
+def _from_to(measure: str, *values: float) -> str:
+    """With two digits of the smaller value. Near 100%, those are digits of the errors."""
+    is_rate = measure.partition("/")[0].partition("@")[0].endswith(("tmr", "fmr", "fnmr"))
+    sizes = [100 * min(value, 1 - value) if is_rate else value for value in values]
+    smallest = min((size for size in sizes if 0 < size < math.inf), default=1)
+    decimals = max(1, 1 - math.floor(math.log10(smallest)))
+    return "from " + " to ".join(f"{v:.{decimals}{'%' if is_rate else 'f'}}" for v in values)
 
 
 def _listed(names: list[str]) -> str:

@@ -2,8 +2,8 @@
 
 With `seeds: {start, max}`, validation is looked at after a few fixed numbers of seeds, and the test
 verdict is made once, when they stop. Validation and test share each seed's luck, so stopping on a
-clear result could carry a false one over. So a result is clear only at a tenth of the comparison's
-level, and the verdict gets nine tenths. Stopping on a hopeless result gives some of the level back.
+clear result could carry a false one over. So a result is clear only at 15% of the comparison's
+level, and the verdict gets 90%. Stopping on a hopeless result gives some of the level back.
 The three constants hold the error rate together, for up to eight looks and however much luck the
 sets share. The tests simulate this, so change none of them alone.
 """
@@ -19,9 +19,9 @@ from analysis.verdicts.judge import tested_difference
 from analysis.verdicts.paired_test import FAMILY_ALPHA, Difference
 
 # The shares of a comparison's level at which it is clear on validation, and gets its verdict.
-_CLEAR_SHARE, _VERDICT_SHARE = 0.1, 0.9
+_CLEAR_SHARE, _VERDICT_SHARE = 0.15, 0.9
 # A comparison is given up if this many standard errors more would still bring no verdict.
-_BENEFIT_OF_THE_DOUBT = 0.4
+_BENEFIT_OF_THE_DOUBT = 0.2
 
 
 def alpha_share(looks: Sequence[int]) -> float:

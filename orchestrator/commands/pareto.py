@@ -1,7 +1,6 @@
 """`fairsweep pareto`: the front of a study, an MLflow experiment or any table."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -49,9 +48,12 @@ def run(
         from orchestrator.outputs.findings import stored_findings
 
         names = list(front.objectives)
-        findings, chosen = stored_findings(
-            source, cells, rename, [n for n in names if n in METRICS]
-        )
+        measures = [name for name in names if name in METRICS]
+        findings, chosen, new_names = stored_findings(source, cells, rename, measures)
+        named = {own for _, own in chosen or () if own}
+        if postprocess == RAW and len(named) == 1 and all(own for _, own in chosen or ()):
+            (postprocess,) = named
+        postprocess = new_names.get(postprocess, postprocess)
         shown = front.dataset if dataset else findings.datasets[0]
         if maximize or minimize or tmr_floor is not None or not METRICS.keys() >= set(names):
             front = front_of(findings.results, names, shown)
@@ -62,8 +64,8 @@ def run(
             "--cells and --rename need a study's output folder, and a figure as --out."
         )
     save_front(front, out, findings, chosen, postprocess, inches)
-    if is_figure:
-        front = replace(front, points=front.points[front.points["postprocess"] == postprocess])
+    if is_figure or postprocess != RAW:
+        front = front.under(postprocess)
     print(*_member_lines(front), *front.notes, f"Wrote {out}", sep="\n")
 
 

@@ -10,7 +10,7 @@ from analysis.verdicts.findings import Findings
 from orchestrator.console import console
 from orchestrator.outputs.findings import stored_findings, stored_summary
 from orchestrator.outputs.publish import copy_report, publish_report
-from orchestrator.store.files import Files, stored_results
+from orchestrator.store.files import SUMMARY, Files, stored_results
 
 # Where a report with chosen or renamed rows goes by default, within the output folder.
 _PAPER = "paper"
@@ -22,15 +22,18 @@ def run(
     """The study's own report always has every cell under its own name, as scripts expect."""
     is_own = not (cells or rename or out)
     target = Files(output if is_own else out or Files(output).within(_PAPER))
-    if (cells or rename) and target.describe() == Files(output).describe():
-        raise InputError("--out names the study's own folder, whose report keeps every cell.")
+    if not is_own and target.exists(SUMMARY):
+        raise InputError(
+            f"{target.describe()} is a study's output folder, and keeps its own report. Choose "
+            "another --out."
+        )
     try:
         with tempfile.TemporaryDirectory(prefix="fairsweep-") as scratch:
             if is_own:
                 results = stored_results(output)
                 findings = publish_report(stored_summary(target), results, target, Path(scratch))
             else:
-                findings, chosen = stored_findings(output, cells, rename)
+                findings, chosen, _ = stored_findings(output, cells, rename)
                 write_report(findings, Path(scratch), chosen)
                 copy_report(Path(scratch), target, spare_others=True)
     except OSError as error:

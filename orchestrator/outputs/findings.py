@@ -1,7 +1,9 @@
 """The findings of a stored study, for the commands that draw them again. It loads no torch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import pandas as pd
 from pydantic import ValidationError
 
 from analysis.errors import InputError
@@ -24,10 +26,11 @@ def stored_summary(files: Files) -> StudySummary:
 
 def stored_findings(
     output: str, cells: Sequence[str] = (), rename: Sequence[str] = (), measures: Sequence[str] = ()
-) -> tuple[Findings, Chosen | None]:
+) -> tuple[Findings, Chosen | None, dict[str, str]]:
     """All of the study is analysed, so choosing or renaming its cells changes no interval.
 
-    `measures` are judged as further objectives, if they are not among the study's.
+    Returns the findings, the chosen cells and the new names. Any of `measures` that is no objective
+    is judged as a further one, which leaves the objectives' own verdicts as they are.
     """
     files, results = Files(output), stored_results(output)
     summary = stored_summary(files)
@@ -37,5 +40,10 @@ def stored_findings(
         for cell, postprocess in chosen_cells(summary, results, cells, names)
     ]
     summary, results = renamed(summary, results, names)
-    summary.objectives = list(dict.fromkeys([*summary.objectives, *measures]))
-    return analyse(summary, results, files.read), chosen or None
+    findings = analyse(summary, results, files.read)
+    if further := [name for name in measures if name not in summary.objectives]:
+        wider = summary.model_copy(update={"objectives": [*summary.objectives, *further]})
+        added, own = analyse(wider, results, files.read).standings, findings.standings
+        parts = own[~own["metric"].isin(further)], added[added["metric"].isin(further)]
+        findings = replace(findings, standings=pd.concat(parts, ignore_index=True))
+    return findings, chosen or None, names

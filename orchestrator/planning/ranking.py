@@ -13,8 +13,8 @@ from analysis.measures.people import steadier_column
 from search_spaces.study import Study
 
 # The standard errors by which a more accurate trial may be worse in `select`, and still be picked.
-# A whole one gives up too much of the gain: see "Search" in docs/results.md.
-ALLOWANCE = 0.5
+# Half of one gives up too much of the gain: see "Search" in docs/results.md.
+ALLOWANCE = 0.25
 
 
 def to_confirm(
@@ -27,8 +27,8 @@ def to_confirm(
     """The trials to train again on the final seeds: the pick, then others spread along the front.
 
     The front is that of the trials above the floors. The pick is its most accurate member whose
-    `select` measure is within half a standard error of the best. If no trial is above the floors,
-    it is the most accurate trial.
+    `select` measure is within `ALLOWANCE` standard errors of the best. If no trial is above the
+    floors, it is the most accurate trial.
     """
     tmr, costs = steady(results, "tmr"), _costs(results, study.objectives)
     costs[~(_column(results, "tmr") >= (min_tmr or 0))] = np.nan

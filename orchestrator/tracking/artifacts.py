@@ -3,10 +3,8 @@
 Weights, embeddings and evidence derive from faces, and stay in the output folder.
 """
 
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from orchestrator.planning.plan import Plan, Trial
 from orchestrator.store.files import Files
@@ -16,8 +14,6 @@ from trainers import registry
 from trainers.assembly import named_components
 from trainers.identifiers import digest
 from trainers.recipe import MODEL, RECIPE, Recipe
-
-_NOT_THE_USERS = {"trainers", "torch", *sys.stdlib_module_names}
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class TrialArtifacts:
         for name in (RECIPE, LOG):
             with suppress(FileNotFoundError):
                 found[name] = self.files.read(trial_path(recipe.id, name))
-        return {name: redact_file(content) for name, content in found.items()}
+        return {name: redact_file(name, content) for name, content in found.items()}
 
 
 def model_location(plan: Plan, files: Files, trial: Trial) -> str:
@@ -56,14 +52,8 @@ def _plugin_sources(recipe: Recipe) -> dict[str, bytes]:
         if not registry.is_plug_in(name):
             continue
         component = registry.find(kind, name)
-        modules = {parent.__module__ for parent in component.__mro__}
-        own = {m: _source_of(m) for m in modules if m.partition(".")[0] not in _NOT_THE_USERS}
+        own = registry.plugin_sources(component)
         # A file that was edited during the sweep is no longer the code that trained this run.
         if digest(component.revision, *sorted(own.values())) == recipe.revisions[prefix]:
             sources |= {f"plugins/{m.replace('.', '/')}.py": text for m, text in own.items()}
     return sources
-
-
-def _source_of(module: str) -> bytes:
-    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
-    return path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""

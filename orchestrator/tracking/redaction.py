@@ -7,18 +7,31 @@ from analysis.errors import without_credentials
 
 # How the name of a secret ends, as in `HF_TOKEN` and `api_key`.
 _NAME = r"(?i:password|passwd|secret|token|credentials?|(?:api|access|secret|private)_?key)"
-# A quoted text that is assigned to such a name, in Python or in JSON.
-_ASSIGNMENT = re.compile(
-    rf"""({_NAME}["']?\]?\s*(?::\s*str\s*)?[:=]\s*[bfr]?)(["'])(?:\\.|(?!\2)[^\\\n])+\2"""
+_QUOTED = r"""[bfr]?(?P<quote>\"{3}|'{3}|["'])(?:\\.|(?!(?P=quote))[^\\\n])+(?P=quote)"""
+# What stands before a quoted secret: an assignment in Python or JSON, with any annotation; the name
+# as the argument before it, as in `os.getenv`; or the `key` of a login.
+_BEFORE = (
+    rf"""{_NAME}["']?\]?\s*(?::[\w |\[\]]+=|[:=])\s*""",
+    rf"""(?:getenv|environ\.\w+)\(\s*["']\w*{_NAME}["']\s*,\s*""",
+    r"login\(\s*key\s*=\s*",
 )
+_IN_CODE = re.compile(rf"(?P<before>{'|'.join(_BEFORE)}){_QUOTED}")
+_IN_A_LOG = re.compile(rf"""({_NAME}(?:=|: )|\b(?:Bearer|Basic) (?=\S{{8}}))[^\s"']+""")
 
 
-def redact_file(content: bytes) -> bytes:
+def redact_file(name: str, content: bytes) -> bytes:
     text = without_credentials(content.decode(errors="surrogateescape"))
-    return _ASSIGNMENT.sub(r"\1\2...\2", text).encode(errors="surrogateescape")
+    text = _IN_CODE.sub(r"\g<before>\g<quote>...\g<quote>", text)
+    # In code, an unquoted value is an expression and no secret.
+    text = _IN_A_LOG.sub(r"\1...", text) if name.endswith(".txt") else text
+    return text.encode(errors="surrogateescape")
 
 
 def redact_setting(key: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: redact_setting(str(name), own) for name, own in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(redact_setting(key, own) for own in value)
     if not isinstance(value, str):
         return value
     return "..." if re.search(f"{_NAME}$", key) else without_credentials(value)

@@ -117,7 +117,8 @@ def _write_names(axes: Axes, rows: pd.DataFrame, layout: Layout, lines: list[Arr
         + (f" (TMR {layout.scales[1] * row.tmr:#.3g})" if is_far else "")
         for row, is_far in zip(rows.itertuples(), layout.is_far, strict=True)
     ]
-    names = ["\n".join(texts[index] for index in own) for own in groups.values()]
+    stacks = [sorted(own, key=lambda index: -spots[index, 1]) for own in groups.values()]
+    names = ["\n".join(texts[index] for index in own) for own in stacks]
     places = layout.places[[*groups, *(n for n in rows.index if n not in groups)]]
     for number in label_points(axes, names, list(rows["is_better"][list(groups)]), places, lines):
-        layout.is_named[list(groups.values())[number]] = False
+        layout.is_named[stacks[number]] = False

@@ -69,8 +69,9 @@ class Layout:
 def _is_collapsed(rows: pd.DataFrame) -> np.ndarray:
     """Models so far below the floor that a scale which held them would flatten all the others."""
     sound = rows.loc[~rows["below_floor"], "tmr"].astype(float)
-    lowest = sound.min() - max(sound.max() - sound.min(), 0.05 * sound.max())
-    return (rows["below_floor"] & (rows["tmr"] < lowest)).to_numpy()
+    noise = np.nan_to_num(rows["tmr_margin"].median())
+    lowest = sound.min() - max(sound.max() - sound.min(), 0.05 * sound.max(), 0.75 * noise)
+    return (rows["below_floor"] & ~rows["is_baseline"] & (rows["tmr"] < lowest)).to_numpy()
 
 
 def _to_name(rows: pd.DataFrame, most: int) -> np.ndarray:

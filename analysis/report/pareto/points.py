@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from analysis.fronts.from_table import LISTED
 from analysis.fronts.front import Front
 from analysis.report.style import COLOURS, GREY, INK, VERDICT_LOOKS, metric_name, series_styles
 from analysis.results.cell_names import Chosen, display_name, is_chosen
@@ -25,10 +26,13 @@ def figure_points(
     is_baseline = every["cell"].isin(every["baseline"]) & (every["role"] == "final")
     baselines, shown = every[is_baseline], every[is_chosen(every, chosen)]
     # A model is read against its baseline, so that is drawn whether it was chosen or not.
-    is_needed = every["cell"].isin(shown["baseline"]) & every["postprocess"].isin(
-        shown["postprocess"]
-    )
-    kept = every[every.index.isin(shown.index) | (is_baseline & is_needed)]
+    is_needed = is_baseline & every["cell"].isin(shown["baseline"])
+    is_needed &= every["postprocess"].isin(shown["postprocess"])
+    kept = every[is_chosen(every, chosen) | is_needed].copy()
+    # `distinct` joins the names of the cells that share a configuration.
+    kept["first_label"] = kept["label"]
+    if findings:
+        kept["label"] = [display_name(findings.study, label) for label in kept["label"]]
     rows = replace(front, points=kept).distinct.reset_index(drop=True).copy()
     rows["is_baseline"] = rows["config"].isin(baselines["config"])
     rows["name"], rows["method"], rows["is_claimed"] = rows["label"], rows["cell"], False
@@ -52,13 +56,11 @@ def figure_points(
 
 def _add_findings(rows: pd.DataFrame, front: Front, findings: Findings) -> None:
     study, standings = findings.study, findings.standings
-    labels = rows["label"].str.split(" = ")
-    rows["name"] = [" = ".join(display_name(study, name) for name in own) for own in labels]
     variants = {name: cell.variant for name, cell in study.cells.items() if cell.variant}
     rows["method"] = [variants.get(cell, cell) for cell in rows["cell"]]
     if (rows["role"] == "search").any():
         return
-    standings, own = standings[standings["dataset"] == front.dataset], labels.str[0]
+    standings, own = standings[standings["dataset"] == front.dataset], rows["first_label"]
     rows["is_claimed"] = own.isin(standings.loc[standings["family"] == DECLARED, "label"])
     for name in front.objectives:
         found = standings[standings["metric"] == name].drop_duplicates("label").set_index("label")
@@ -95,4 +97,4 @@ def _look(row: dict[str, Any], names: list[str], methods: list[str]) -> tuple[st
         return "no clear difference", *VERDICT_LOOKS[UNDECIDED]
     if row["role"] == "reference":
         return "reference model", "h", INK, "white"
-    return "", *(("o", COLOURS[0], COLOURS[0]) if row["on_front"] else VERDICT_LOOKS[UNTESTED])
+    return "not tested" * (row["role"] != LISTED), *VERDICT_LOOKS[UNTESTED]

@@ -50,7 +50,7 @@ def save_front(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix.lower() == ".csv":
-            write_csv(member_table(front), path)
+            write_csv(member_table(front if postprocess == RAW else front.under(postprocess)), path)
             return
         # Matplotlib takes a second to import, which a table should not cost.
         from analysis.report.page import save_page

@@ -65,6 +65,8 @@ def _uncertainty(front: Front, rows: pd.DataFrame, layout: Layout) -> Iterator[s
         f"Marks give paired tests against {rival} (dashed lines), over seeds and "
         "identities, at 5% after correction for multiple comparisons."
     )
+    for name, own in rows[~rows["is_baseline"]].groupby("baseline") if len(baselines) > 1 else ():
+        yield f"{name} is the baseline of {name_some(list(own['name']), 8)}."
     barred, x = list(rows.loc[layout.has_bars, "name"]), next(iter(front.objectives))
     some = "" if len(barred) == (~rows["is_baseline"]).sum() else f" (for {name_some(barred, 3)})"
     yield f"Bars{some} are intervals of the paired difference in {metric_name(x)}, at that level."

@@ -28,7 +28,7 @@ def main_table(view: View) -> Table | None:
         table[table["dataset"] == view.name]
         for table in (view.findings.estimates.dropna(subset="value"), view.findings.standings)
     )
-    if not (labels := _labels(view, standings)):
+    if not (labels := _labels(view)):
         return None
     groups = study.datasets[view.name].groups if view.name in study.datasets else []
     blocks = {name: [name] for name in dict.fromkeys(["tmr", "fpd", "fnd", *study.objectives])}
@@ -59,15 +59,16 @@ def main_table(view: View) -> Table | None:
     rows = estimates[estimates["label"].isin(labels) & estimates["metric"].isin(shown)]
     judged = standings[standings["label"].isin(labels) & standings["metric"].isin(shown)]
     kept = ["label", "metric", "baseline", "verdict", "family"]
+    trained = rows[rows["cell"].isin(list(study.cells))]
     caption = (
         f"Accuracy and fairness {view.where}, with one threshold for all groups. Means over "
-        f"{seed_count(rows['seeds'])}."
+        f"{seed_count(trained['seeds'] if len(trained) else [1])}."
     )
     if "fpd" in set(rows["metric"]):
         caption += (
             " FPD and FND are 0 when the groups' FMRs and FNMRs are equal (ISO/IEC 19795-10)."
         )
-    notes = [*_verdict_notes(view, judged, set(rows["metric"])), *_other_claims(view, labels)]
+    notes = [*_verdict_notes(view, judged, rows), *_other_claims(view, labels, judged)]
     notes += [f"{_BELOW_FLOOR} Below the accuracy floor."] if below & set(labels) else []
     return Table(
         f"main-{view.slug}",
@@ -80,13 +81,14 @@ def main_table(view: View) -> Table | None:
     )
 
 
-def _labels(view: View, standings: pd.DataFrame) -> list[str]:
+def _labels(view: View) -> list[str]:
     """Each cell's pick. Post-processing is shown on the baseline, and wherever it is claimed."""
     known = view.estimates.drop_duplicates("label")
     if view.chosen is not None:
         wanted = (row_label(cell, postprocess or RAW) for cell, postprocess in view.chosen)
         return [label for label in dict.fromkeys(wanted) if label in set(known["label"])]
-    claimed = set(standings.loc[standings["family"] == DECLARED, "label"])
+    claims = _claims(view)
+    claimed = {*claims["label"], *claims["baseline"]}
     baselines = set(view.findings.study.baselines.values())
     return [
         row.label
@@ -99,9 +101,10 @@ def _labels(view: View, standings: pd.DataFrame) -> list[str]:
 def _format(estimates: pd.DataFrame, standings: pd.DataFrame, names: list[str]) -> NumberFormat:
     """Rows are read against each other, so paired intervals set the digits if there are any."""
     own, paired = (table[table["metric"].isin(names)] for table in (estimates, standings))
-    own = own[own["postprocess"] == RAW]
+    # Near 100%, it is the errors that need the digits.
+    values = own.loc[own["postprocess"] == RAW, "value"].map(lambda v: min(v, abs(1 - v)))
     ends, scale = paired if paired["low"].notna().any() else own, scale_of("".join(names[:1]))
-    return NumberFormat.of(scale * own["value"], scale * (ends["high"] - ends["low"]) / 2, digits=1)
+    return NumberFormat.of(scale * values, scale * (ends["high"] - ends["low"]) / 2, digits=1)
 
 
 def _entry(form: NumberFormat, value: float | None, scale: int, verdict: str) -> Entry:
@@ -109,7 +112,7 @@ def _entry(form: NumberFormat, value: float | None, scale: int, verdict: str) ->
     return Entry(text, mark=_MARKS.get(verdict, ""), tone=BETTER * (verdict == BETTER))
 
 
-def _verdict_notes(view: View, judged: pd.DataFrame, shown: set[str]) -> Iterator[str]:
+def _verdict_notes(view: View, judged: pd.DataFrame, rows: pd.DataFrame) -> Iterator[str]:
     judged = judged[judged["verdict"] != UNTESTED]
     if judged.empty:
         yield "No difference was tested, which takes a baseline and two seeds."
@@ -132,16 +135,22 @@ def _verdict_notes(view: View, judged: pd.DataFrame, shown: set[str]) -> Iterato
         for name, own in judged.groupby("baseline", sort=False):
             names = [display_name(view.findings.study, n) for n in (name, *own["label"].unique())]
             yield f"{names[0]} is the baseline of {', '.join(names[1:])}."
-    if untested := [
-        metric_name(n) for n in ("tmr", "fpd", "fnd") if n in shown - {*judged["metric"]}
-    ]:
-        yield f"Not tested: {', '.join(untested)}."
+    untested = [metric_name(n) for n in {*rows["metric"]} - {*judged["metric"]} if n in METRICS]
+    others = {*judged["label"], *judged["baseline"], *view.findings.study.baselines.values()}
+    untested += [view.model_name(n, short=True) for n in {*rows["label"]} - others]
+    if untested:
+        yield f"Not tested: {', '.join(sorted(untested))}."
 
 
-def _other_claims(view: View, labels: list[str]) -> Iterator[str]:
+def _claims(view: View) -> pd.DataFrame:
+    rows = view.rows_of(view.findings.comparisons)
+    return rows[rows["family"] == DECLARED]
+
+
+def _other_claims(view: View, labels: list[str], judged: pd.DataFrame) -> Iterator[str]:
     """Claims against something other than the baseline have no place for a mark."""
-    rows, study = view.rows_of(view.findings.comparisons), view.findings.study
-    rows = rows[(rows["family"] == DECLARED) & rows["label"].isin(labels)]
-    for row in rows.drop(view.findings.standings.index, errors="ignore").itertuples():
-        ours, theirs = (display_name(study, name) for name in (row.label, row.baseline))
-        yield f"{ours} against {theirs}: {row.verdict} in {metric_of(row.metric).short}."
+    marked = set(zip(judged["label"], judged["baseline"], strict=True))
+    for row in _claims(view).itertuples():
+        if row.label in labels and (row.label, row.baseline) not in marked:
+            ours, theirs = (view.model_name(n, short=True) for n in (row.label, row.baseline))
+            yield f"{ours} against {theirs}: {row.verdict} in {metric_of(row.metric).short}."

@@ -9,6 +9,8 @@ from analysis.report.canvas import Picture
 from analysis.report.tables.main_table import main_table
 from analysis.report.view import make_views
 from analysis.report.write import write_report
+from analysis.results.claims import Claim
+from analysis.verdicts.analyse import analyse
 from analysis.verdicts.headline import headline
 from testbed.simulated_study import SimulatedStudy
 from testbed.simulation import People
@@ -91,8 +93,9 @@ def test_the_headline_gives_a_gain_with_what_it_cost():
     means = findings.results.query("dataset == 'unseen'").groupby("cell").mean(numeric_only=True)
     sentence = headline(findings)
     assert sentence.startswith("On unseen, Ours") and not re.search(r"\. ", sentence)
-    for name, form in {"fpd": "#.2g", "tmr": ".1%", "fnd": "#.2g", "worst_fnmr": ".1%"}.items():
-        assert f"from {' to '.join(format(value, form) for value in means[name])}" in sentence
+    changes = [tuple(map(float, m)) for m in re.findall(r"from ([\d.]+)%? to (\d+\.\d+)", sentence)]
+    for name, scale in {"fpd": 1, "tmr": 100, "fnd": 1, "worst_fnmr": 100}.items():
+        assert changes.pop(0) == pytest.approx(tuple(scale * means[name]), rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -107,3 +110,20 @@ def test_the_headline_claims_nothing_without_a_verdict(options, words):
     findings = simulated_findings(cells=2, **options)
     assert words in headline(findings) and not re.search(r"\. ", headline(findings))
     assert not pd.Series(findings.comparisons["verdict"]).eq("better").any()
+
+
+@pytest.mark.parametrize(
+    ("cell", "against"), [("Ours", "Base"), ("Twin", "Base"), ("Base", "Ours")]
+)
+def test_a_gain_is_marked_however_it_was_claimed_and_an_untested_row_says_so(cell, against):
+    methods = {"Base": method(0.9), "Ours": method(0, 3.7), "Twin": method(), "New": method()}
+    study = SimulatedStudy(methods, {"unseen": People(0)}, "Base", range(5))
+    results = study.results().query("cell != 'Twin' and (cell != 'New' or seed == 0)")
+    twin = results.query("cell == 'Ours'").assign(cell="Twin")
+    claim = Claim(cell=cell, against=against, metric="fpd", dataset="unseen")
+    summary = study.summary().model_copy(update={"claims": [claim]})
+    findings = analyse(summary, pd.concat([results, twin], ignore_index=True), study.files.get)
+    table = main_table(make_views(findings)[0])
+    marks = {row[0].text: row[2].mark for row in table.rows}
+    assert (marks["Ours"], marks["Twin"], marks["New"]) == ("*", "*", "")
+    assert "Not tested: FND, New." in table.notes[0]

@@ -16,9 +16,9 @@ from analysis.report.figures.response import response_figures
 from analysis.report.figures.score_curves import det_figure, tail_figure
 from analysis.report.pareto.figure import front_picture
 from analysis.report.pareto.points import figure_points
-from analysis.report.run_links import run_links
 from analysis.report.view import make_views
 from analysis.report.write import write_report
+from analysis.results.run_links import run_links
 from analysis.verdicts.analyse import analyse
 from testbed.simulation import People
 from tests.analysis.report.support import lines, print_faults
@@ -163,7 +163,7 @@ def test_data_sets_whose_names_look_alike_get_files_of_their_own(findings):
 @pytest.mark.parametrize("address", [None, "javascript:alert(1)//"])
 def test_only_a_web_address_becomes_a_link(findings, address):
     study = findings.study.model_copy(update={"run_url": address})
-    assert run_links(findings) and not run_links(replace(findings, study=study))
+    assert run_links(findings.study, findings.results) and not run_links(study, findings.results)
 
 
 def test_one_run_without_groups_says_what_is_missing_and_is_written_alike_twice(tmp_path):

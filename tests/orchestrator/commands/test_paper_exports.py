@@ -7,8 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from analysis.errors import InputError
+from analysis.report.pareto.points import figure_points
 from orchestrator.cli import app
 from orchestrator.commands import pareto, report
+from orchestrator.outputs.findings import stored_findings
 from orchestrator.store.files import RESULTS, SUMMARY, Files
 from tests.analysis.simulated import simulated_study
 
@@ -110,3 +112,20 @@ def test_bad_options_name_their_fix(output, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         pareto.run(str(output), tmp_path / "front.pdf", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_no_study_s_folder_takes_another_report(output, tmp_path):
+    (tmp_path / "latest").symlink_to(output)
+    with pytest.raises(InputError, match="keeps its own report"):
+        report.run(str(tmp_path / "latest"), cells=["ArcFace"], out=str(output))
+
+
+def test_neither_a_new_name_nor_another_axis_changes_a_standing(output):
+    plain = stored_findings(str(output))[0]
+    other = stored_findings(str(output), rename=[f"{HARD}=Ours (K = 4)"], measures=["fnd"])[0]
+    ours, theirs = (
+        figure_points(own.front_in(["fpd", "tmr"], "unseen"), own) for own in (plain, other)
+    )
+    columns = ["fpd_margin", "tmr_margin", "fpd_verdict", "tmr_verdict"]
+    assert ours["fpd_margin"].count() == 4
+    pd.testing.assert_frame_equal(ours[columns], theirs[columns])

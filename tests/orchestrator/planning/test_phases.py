@@ -76,7 +76,7 @@ def test_damaged_evidence_is_scored_again_before_it_can_change_a_pick(tmp_path):
     assert plan.cells["Mine"].selected == entry.selected
 
 
-@pytest.mark.parametrize(("noise", "expected"), [(0.03, 0), (0.005, 1)])
+@pytest.mark.parametrize(("noise", "expected"), [(0.05, 0), (0.03, 1)])
 def test_a_pick_gives_up_accuracy_only_for_a_gain_beyond_noise(tmp_path, noise, expected):
     results = [{"tmr": 0.218, "fpd": 0.41}, {"tmr": 0.2, "fpd": 0.4}, {"tmr": 0.23, "fpd": 0.6}]
     found = to_confirm(searching(tmp_path), results, 0.1, lambda *_: noise, lambda _: False)

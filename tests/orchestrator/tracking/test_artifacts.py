@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.tracking.redaction import redact_file
+from orchestrator.tracking.redaction import redact_file, redact_setting
 from tests.orchestrator.support import run_planner, run_tracked, runs_in, small_study, train
 
 SECRET = "hunter2hunter2"
@@ -126,4 +126,26 @@ def test_a_broken_artifact_store_costs_no_metric_and_is_filled_in_later(tmp_path
     ],
 )
 def test_secrets_are_redacted_and_other_code_is_left_alone(text, expected):
-    assert redact_file(text.encode()).decode() == (expected or text)
+    assert redact_file("a.py", text.encode()).decode() == (expected or text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("log.txt", "HF_TOKEN={}"),
+        ("log.txt", "password: {}"),
+        ("log.txt", "Authorization: Bearer {}"),
+        ("a.py", 'os.environ.setdefault("HF_TOKEN", "{}")'),
+        ("a.py", 'os.getenv("API_KEY", "{}")'),
+        ("a.py", 'api_key: str | None = "{}"'),
+        ("a.py", 'token = """{}"""'),
+        ("a.py", 'wandb.login(key="{}")'),
+    ],
+)
+def test_the_usual_ways_to_write_a_secret_are_redacted(name, text):
+    assert redact_file(name, text.format("hunter2222").encode()).decode() == text.format("...")
+
+
+def test_a_secret_within_a_setting_is_redacted():
+    value = {"token": "hunter2", "urls": ["https://al:hunter2@host/x"]}
+    assert redact_setting("head.source", value) == {"token": "...", "urls": ["https://host/x"]}
