@@ -8,10 +8,25 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from analysis.measures.metrics import BAND, Measures
 from analysis.results.columns import CANDIDATE, GROUPS_BELOW_FLOOR, RAW, VALIDATION
 
 # The groups that are below their floors, by data set, cell, configuration and post-processing.
 GroupsBelowFloor = Mapping[tuple[str, str, str, str], Sequence[str]]
+_BAND_TMR = f"{BAND}tmr"
+
+
+def needed_tmr(measures: Measures, floor: Measures, share: float) -> float:
+    """The TMR at which a search trial's TMR over the band would be this share of the floor trial's.
+
+    One run's TMR at one threshold lets too many trials pass by luck. Version 0.1.0 stored no
+    band, and its trials keep their floor.
+    """
+    name = _BAND_TMR if measures.get(_BAND_TMR) and floor.get(_BAND_TMR) else "tmr"
+    tmr, steadier = measures.get("tmr"), measures.get(name)
+    if not tmr or not steadier:
+        return share * (floor["tmr"] or 0)
+    return share * (floor[name] or 0) * (tmr / steadier)
 
 
 def with_floors(results: pd.DataFrame, groups: GroupsBelowFloor | None = None) -> pd.DataFrame:

@@ -86,6 +86,8 @@ BAND_MEASURES = tuple(
     for name, metric in METRICS.items()
     if name == "tmr" or (metric.needs_groups and not metric.older)
 )
+# The search's other estimate of FPD, which `gaussian_tail.py` explains.
+GAUSSIAN_FPD = "gaussian_fpd"
 # Begins the columns of rates in which people count equally, which `people.py` explains.
 PEOPLE = "people_"
 PEOPLE_MEASURES = tuple(PEOPLE + name for name in ("tmr", "fmr", "fnmr", "fpd", "fnd"))

@@ -9,6 +9,7 @@ from analysis.measures.metrics import (
     BAND_MEASURES,
     COUNTS,
     DEPLOYED_MEASURES,
+    GAUSSIAN_FPD,
     GROUP_MEASURES,
     GROUP_ONLY_MEASURES,
     IDENTITIES,
@@ -63,6 +64,7 @@ MEASURE_COLUMNS = tuple(
             *DEPLOYED_MEASURES,
             *GROUP_MEASURES,
             *BAND_MEASURES,
+            GAUSSIAN_FPD,
             *PEOPLE_MEASURES,
         ]
     )

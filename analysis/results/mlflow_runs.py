@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from analysis.errors import InputError, name_some, reason_of, suggest, without_credentials
-from analysis.fronts.floors import with_floors
+from analysis.fronts.floors import needed_tmr, with_floors
 from analysis.measures.metrics import (
     DEPLOYED,
     GROUP_MEASURES,
@@ -116,6 +116,12 @@ def results_in_mlflow(uri: str, experiment: str | None) -> pd.DataFrame:
                 for label in labels
             }
             place = {"cell": cell["name"], "role": role, "run_id": run.info.run_id}
+            if floor := cell.get("floor"):
+                own, share = (
+                    scored.get((VALIDATION, RAW), {}),
+                    cell["datasets"][VALIDATION]["tmr_floor"],
+                )
+                place["min_tmr"] = needed_tmr(own, floor, share)
             for row in trial_rows(
                 trial["columns"], cell["datasets"], scored, study["needs_group_labels"]
             ):

@@ -11,9 +11,11 @@ import numpy as np
 
 from analysis.measures.band import band_measures, own_tmr
 from analysis.measures.fairness import Array, accuracy_differentials, differentials, spreads
+from analysis.measures.gaussian_tail import gaussian_fpd
 from analysis.measures.histograms import Histograms
 from analysis.measures.metrics import (
     BAND,
+    GAUSSIAN_FPD,
     MAX_GEOMEAN,
     OWN_TMR,
     PEOPLE,
@@ -75,7 +77,10 @@ class Assessment:
         known = {f"{name}_fair": mean for name, (mean, _) in self.fair_levels.items()}
         for name, (low, high) in self.intervals.items():
             known |= {f"{name}_low": low, f"{name}_high": high}
-        return self.values | {column: known.get(column) for column in UNCERTAINTY_MEASURES}
+        columns = self.values | {column: known.get(column) for column in UNCERTAINTY_MEASURES}
+        if self.fmr and len(self.groups) > 1:
+            columns[GAUSSIAN_FPD] = gaussian_fpd(self.histograms, self.fmr)
+        return columns
 
     def samples(self, column: str) -> Array:
         """A measure's value, and then its replicates."""

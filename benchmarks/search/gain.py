@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.measures.fairness import Array
-from analysis.measures.metrics import BAND
+from analysis.measures.metrics import BAND, Measures
 from analysis.protocols.all_pairs import AllPairs
 from analysis.results.columns import RAW, VALIDATION
 from analysis.uncertainty.assessment import Assessment
@@ -55,10 +55,10 @@ SPACE = {
     "pair_loss.weight": {"low": 0.1, "high": 3, "log": True},
     "pair_loss.k": {"low": 2, "high": 16},
 }
-# Whether a rule ranks by the band, and its allowance in standard errors.
+# Whether a rule ranks by the steady estimates, and its allowance in standard errors.
 RULES = {
     "lowest FPD at the operating point": (False, 0.0),
-    **{f"band, allowance {errors:g}": (True, errors) for errors in (0, 0.25, 0.5, 1, 2)},
+    **{f"steady, allowance {errors:g}": (True, errors) for errors in (0, 0.25, 0.5, 1, 2)},
 }
 
 
@@ -67,6 +67,8 @@ class Draw:
     """What a search sees of each configuration, and the truth about it."""
 
     validation: Sequence[Assessment]
+    steady: Sequence[Measures]
+    """What the search ranks by."""
     fpd: Array
     tmr: Array
 
@@ -100,14 +102,15 @@ def default_size(folder: Path, fmr: float, count: int) -> Iterator[Draw]:
         groups = (np.flatnonzero(labels.identity_groups == g) for g in range(len(recorded.GROUPS)))
         people = np.concatenate([random.permutation(own)[: len(own) // 3] for own in groups])
         rows = np.flatnonzero(np.isin(labels.identity, people))
-        yield Draw([models.assessed(c, folder, labels, rows, fmr) for c in CONFIGS], fpd, tmr)
+        seen = [models.assessed(c, folder, labels, rows, fmr) for c in CONFIGS]
+        yield Draw(seen, [own.result_columns() for own in seen], fpd, tmr)
 
 
 def recorded_seeds(folder: Path, fmr: float, count: int) -> Iterator[Draw]:
     """One seed's counts on validation, against the other seeds' on the test set.
 
     The counts have no bootstrap. Each borrows that of the same configuration as it was trained
-    again, on the same identities.
+    again, on the same identities. They give no Gaussian tail either, so the band alone ranks them.
     """
     labels = models.study_for(BASELINE).data.evaluation[VALIDATION].images.labels
     rows = np.arange(len(labels.identity))
@@ -118,7 +121,8 @@ def recorded_seeds(folder: Path, fmr: float, count: int) -> Iterator[Draw]:
             replace(recorded.assessment(config, seed, VALIDATION, fmr), deviations=borrowed[config])
             for config in CONFIGS
         ]
-        yield Draw(seen, *(recorded.mean_over(others, name, TEST, fmr) for name in ("fpd", "tmr")))
+        truth = (recorded.mean_over(others, name, TEST, fmr) for name in ("fpd", "tmr"))
+        yield Draw(seen, [own.values for own in seen], *truth)
 
 
 def new_study(search: Mapping[str, Any], output: str = "unused") -> Study:
@@ -142,7 +146,6 @@ def picks(draw: Draw, index: int) -> Outcomes:
     """Each rule's pick, from random halves of the pool."""
     study, random = new_study({}), np.random.default_rng(index)
     runs = [FinalRuns(VALIDATION, "", RAW, "", {0: own}) for own in draw.validation]
-    min_tmr = FLOOR * (draw.validation[BASELINE].measures["tmr"] or 0)
 
     @cache
     def noise(one: int, other: int) -> float:
@@ -153,14 +156,14 @@ def picks(draw: Draw, index: int) -> Outcomes:
     def harms(one: int) -> bool:
         return bool(below_floor(Contrast([runs[one]], [runs[BASELINE]]), FLOOR))
 
-    def pick(among: Sequence[int], by_band: bool, allowance: float) -> int:
-        seen = [draw.validation[config] for config in among]
+    def pick(among: Sequence[int], is_steady: bool, allowance: float) -> int:
+        seen = draw.steady if is_steady else [own.measures for own in draw.validation]
         chosen = ranking.to_confirm(
             study,
-            [own.values if by_band else own.measures for own in seen],
-            min_tmr,
+            [seen[config] for config in among],
+            seen[BASELINE],
             lambda one, other: allowance / ranking.ALLOWANCE * noise(among[one], among[other]),
-            lambda one: by_band and harms(among[one]),
+            lambda one: is_steady and harms(among[one]),
         )
         return among[chosen[0]]
 
@@ -199,10 +202,10 @@ def search(draw: Draw, pool: Sequence[int], sampler: str, seed: int) -> int:
                 continue
             recipe = ready[0].recipe
             folder = records.folder(recipe.id)
-            seen = draw.validation[nearest(recipe.settings, pool)]
+            config = nearest(recipe.settings, pool)
             folder.write_weights(MODEL, b"", [EpochRecord({}, {}, 0, 0, "")])
-            folder.write_evidence(1, scoring, seen.to_bytes())
-            folder.write_measures(1, scoring, VALIDATION, seen.values)
+            folder.write_evidence(1, scoring, draw.validation[config].to_bytes())
+            folder.write_measures(1, scoring, VALIDATION, draw.steady[config])
             records.refresh(recipe.id)
     return nearest(entry.finals[0].recipe.settings, pool)
 

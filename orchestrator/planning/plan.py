@@ -237,11 +237,6 @@ class Plan:
         trials = filter(None, (setter.most_accurate for setter in self.floor_setters(cell)))
         return max(trials, key=lambda trial: trial.value("tmr") or 0, default=None)
 
-    def min_tmr(self, cell: Cell) -> float | None:
-        """The accuracy floor of the cell's search trials."""
-        best = self.floor_trial(cell)
-        return self.study.tmr_floor * (best.value("tmr") or 0) if best else None
-
     @cached_property
     def groups_below_floor(self) -> GroupsBelowFloor:
         is_scored = any(trial.scored for entry in self.cells.values() for trial in entry.finals)

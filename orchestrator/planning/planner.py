@@ -135,7 +135,8 @@ class Planner:
                 evidence and floor and evidence.harms_a_group(scored[one], floor, study.tmr_floor)
             )
 
-        return ranking.to_confirm(study, results, plan.min_tmr(cell), noise_between, harms_a_group)
+        theirs = floor.measures[VALIDATION] if floor else None
+        return ranking.to_confirm(study, results, theirs, noise_between, harms_a_group)
 
     def _floor_runs(self, plan: Plan, entry: CellPlan) -> list[Trial]:
         """A baseline without a search trains once on the search's seed, for the trials' floor."""

@@ -7,8 +7,9 @@ import moocore
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.fronts.floors import needed_tmr
 from analysis.fronts.front import non_dominated
-from analysis.measures.metrics import BAND, METRICS, Measures
+from analysis.measures.metrics import BAND, GAUSSIAN_FPD, METRICS, Measures
 from analysis.measures.people import steadier_column
 from search_spaces.study import Study
 
@@ -20,7 +21,7 @@ ALLOWANCE = 0.25
 def to_confirm(
     study: Study,
     results: Sequence[Measures],
-    min_tmr: float | None,
+    floor: Measures | None,
     noise_between: Callable[[int, int], float],
     harms_a_group: Callable[[int], bool],
 ) -> list[int]:
@@ -28,10 +29,11 @@ def to_confirm(
 
     The front is that of the trials above the floors. The pick is its most accurate member whose
     `select` measure is within `ALLOWANCE` standard errors of the best. If no trial is above the
-    floors, it is the most accurate trial.
+    floors, it is the most accurate trial. `floor` is what the trial that sets the floor measured.
     """
     tmr, costs = steady(results, "tmr"), _costs(results, study.objectives)
-    costs[~(_column(results, "tmr") >= (min_tmr or 0))] = np.nan
+    needed = [needed_tmr(own, floor, study.tmr_floor) if floor else 0 for own in results]
+    costs[~(_column(results, "tmr") >= needed)] = np.nan
     while True:
         front = np.flatnonzero(non_dominated(costs, [False] * len(study.objectives))).tolist()
         if not (harmful := list(filter(harms_a_group, front))):
@@ -60,7 +62,11 @@ def has_band(measures: Measures) -> bool:
 
 
 def steady(results: Sequence[Measures], metric: str) -> NDArray[np.float64]:
-    return _column(results, steady_column(results, metric))
+    """A metric's low-noise estimate. FPD has two, whose mean picks better than the band alone."""
+    values = _column(results, steady_column(results, metric))
+    if metric == "fpd" and all(GAUSSIAN_FPD in measures for measures in results):
+        return (values + _column(results, GAUSSIAN_FPD)) / 2
+    return values
 
 
 def steady_column(results: Sequence[Measures], metric: str) -> str:

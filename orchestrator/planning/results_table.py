@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.fronts.floors import with_floors
+from analysis.fronts.floors import needed_tmr, with_floors
 from analysis.results.columns import VALIDATION, results_table, trial_rows
 from orchestrator.planning.plan import Plan, Trial
 from search_spaces.cells.cell import Cell
@@ -19,8 +19,14 @@ def build_results(plan: Plan, run_ids: Mapping[str, str]) -> pd.DataFrame:
     shared = {name: dataset_columns(plan, entry.cell) for name, entry in plan.cells.items()}
     shared |= dict.fromkeys(plan.study.references, dataset_columns(plan, None))
     needing_labels = labelled_postprocessing(plan.study.data)
+    floors = {name: plan.floor_trial(entry.cell) for name, entry in plan.cells.items()}
     for trial in (*plan.trials(), *plan.references):
-        place = {"cell": trial.cell, "role": trial.role, "run_id": run_ids.get(trial.recipe.id)}
+        place: dict[str, Any] = {"cell": trial.cell, "role": trial.role}
+        place["run_id"] = run_ids.get(trial.recipe.id)
+        if floor := floors.get(trial.cell):
+            # That of a search trial. `with_floors` gives the other runs theirs.
+            both = trial.measures.get(VALIDATION, {}), floor.measures[VALIDATION]
+            place["min_tmr"] = needed_tmr(*both, plan.study.tmr_floor)
         own = plain_settings(trial.recipe.settings) if trial.role != "reference" else {}
         for row in trial_rows(
             trial_columns(trial), shared[trial.cell], trial.scored, needing_labels
@@ -37,8 +43,6 @@ def dataset_columns(plan: Plan, cell: Cell | None) -> dict[str, dict[str, Any]]:
         name: {
             "target_fmr": evaluation.fmr,
             "tmr_floor": plan.study.tmr_floor,
-            # That of search trials. `with_floors` gives the other runs theirs.
-            "min_tmr": cell and plan.min_tmr(cell),
             "baseline": cell and cell.baseline,
             "synthetic": evaluation.images.synthetic or (data.train.synthetic and cell is not None),
         }

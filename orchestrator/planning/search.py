@@ -19,6 +19,7 @@ from optuna.distributions import (
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from analysis.fronts.floors import needed_tmr
 from analysis.measures.metrics import METRICS
 from analysis.results.columns import VALIDATION
 from orchestrator.planning.plan import CellPlan, Plan, Trial
@@ -70,11 +71,8 @@ def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -
         for name in objectives
     ]
     optuna_study = optuna.create_study(directions=directions, sampler=sampler)
-    min_tmr = plan.min_tmr(entry.cell)
-    if min_tmr is None:
-        # The baseline has no result yet, so the cell's own best stands in for it.
-        own = entry.most_accurate
-        min_tmr = plan.study.tmr_floor * ((own and own.value("tmr")) or 0)
+    # Where the baseline has no result yet, the cell's own best stands in for it.
+    floor = plan.floor_trial(entry.cell) or entry.most_accurate
     distributions = {key: _optuna_distribution(value) for key, value in entry.cell.space.items()}
     history = _history(plan, entry)
     scored = [trial for trial in history if VALIDATION in trial.measures]
@@ -83,7 +81,11 @@ def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -
     values = {
         t: row.tolist() for t, row in zip(scored, table, strict=True) if np.isfinite(row).all()
     }
-    told = [_frozen(t, entry.cell, distributions, values.get(t), min_tmr) for t in history]
+    needed = {
+        trial: needed_tmr(own, floor.measures[VALIDATION], plan.study.tmr_floor) if floor else 0
+        for trial, own in zip(scored, results, strict=True)
+    }
+    told = [_frozen(t, entry.cell, distributions, values.get(t), needed.get(t, 0)) for t in history]
     if isinstance(sampler, optuna.samplers.GPSampler):
         told = _with_every_key(_pruned_as_worst(told, directions), distributions)
     optuna_study.add_trials(told)

@@ -93,6 +93,8 @@ def _cell_key(name: str) -> str:
 def _cell_view(plan: Plan, entry: CellPlan, standing: Mapping[str, str], ended: bool) -> RunView:
     study, name = plan.study, entry.cell.name
     table: dict[str, Any] = {"name": name, "datasets": dataset_columns(plan, entry.cell)}
+    if floor := plan.floor_trial(entry.cell):
+        table["floor"] = {key: floor.value(key) for key in ("tmr", "band_tmr")}
     if ended:
         below = plan.groups_below_floor.items()
         table["groups_below_floor"] = [[key, groups] for key, groups in below if key[1] == name]

@@ -62,7 +62,8 @@ def test_a_trial_that_wrecks_a_small_group_is_not_picked(tmp_path):
     entry = plan.cells["Mine"]
     fairest = min(entry.search, key=lambda trial: trial.value("band_fpd"))
     assert fairest.values["pair_loss.weight"] == 1
-    assert fairest.value("tmr") > plan.min_tmr(entry.cell) and entry.selected != fairest.values
+    assert fairest.value("band_tmr") > 0.5 * plan.floor_trial(entry.cell).value("band_tmr")
+    assert entry.selected != fairest.values
 
 
 def test_damaged_evidence_is_scored_again_before_it_can_change_a_pick(tmp_path):
@@ -79,7 +80,9 @@ def test_damaged_evidence_is_scored_again_before_it_can_change_a_pick(tmp_path):
 @pytest.mark.parametrize(("noise", "expected"), [(0.05, 0), (0.03, 1)])
 def test_a_pick_gives_up_accuracy_only_for_a_gain_beyond_noise(tmp_path, noise, expected):
     results = [{"tmr": 0.218, "fpd": 0.41}, {"tmr": 0.2, "fpd": 0.4}, {"tmr": 0.23, "fpd": 0.6}]
-    found = to_confirm(searching(tmp_path), results, 0.1, lambda *_: noise, lambda _: False)
+    found = to_confirm(
+        searching(tmp_path), results, {"tmr": 0.11}, lambda *_: noise, lambda _: False
+    )
     assert found == [expected]
 
 
@@ -88,7 +91,20 @@ def test_the_search_ranks_by_the_band(tmp_path):
         {"tmr": 0.5, "fpd": 0.1, "band_tmr": 0.6, "band_fpd": 0.4},
         {"tmr": 0.5, "fpd": 0.5, "band_tmr": 0.6, "band_fpd": 0.2},
     ]
-    assert to_confirm(searching(tmp_path), results, 0, lambda *_: 0, lambda _: False) == [1]
+    assert to_confirm(searching(tmp_path), results, None, lambda *_: 0, lambda _: False) == [1]
+
+
+def test_the_gaussian_tail_counts_as_much_as_the_band(tmp_path):
+    pairs = [(0.2, 0.7), (0.3, 0.4), (0.7, 0.2)]
+    results = [{"tmr": 0.5, "band_fpd": band, "gaussian_fpd": tail} for band, tail in pairs]
+    assert to_confirm(searching(tmp_path), results, None, lambda *_: 0, lambda _: False) == [1]
+
+
+def test_luck_at_one_threshold_neither_passes_nor_fails_the_floor(tmp_path):
+    lucky, unlucky = {"tmr": 0.26, "band_tmr": 0.28, "fpd": 0.1}, {"tmr": 0.24, "band_tmr": 0.32}
+    floor = {"tmr": 0.5, "band_tmr": 0.6, "fpd": 0.5}
+    results = [floor, lucky, unlucky | {"fpd": 0.3}]
+    assert to_confirm(searching(tmp_path), results, floor, lambda *_: 0, lambda _: False) == [2]
 
 
 def adaptive(folder, output):

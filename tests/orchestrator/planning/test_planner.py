@@ -215,7 +215,7 @@ def test_a_failed_baseline_leaves_the_best_cell_to_set_the_floor(tmp_path):
     study = study_in(tmp_path)
     plan, _ = run_planner(study, by_formula(score))
     best = 0.8 - 0.064 * min(weights(plan.cells["DeSCon"]))
-    assert plan.min_tmr(study.cell("DeSCon")) == pytest.approx(0.9 * best)
+    assert plan.floor_trial(study.cell("DeSCon")).value("tmr") == best
     assert len(plan.cells["DeSCon"].finals) == 2
 
 
