@@ -24,7 +24,7 @@ _MAX_METHODS, _MAX_SERIES = 5, 12
 _MARKS = {
     "search trial": ("o", 3, COLOURS[0], COLOURS[0]),
     "below the TMR floor": ("x", 3.5, GREY, GREY),
-    "a cell's pick": ("o", 5.5, COLOURS[1], COLOURS[1]),
+    "picked by a search": ("o", 5.5, COLOURS[1], COLOURS[1]),
 }
 _TRIAL, _POOR, _PICK = _MARKS
 
@@ -76,7 +76,9 @@ def _figure(view: View, key: str, rows: pd.DataFrame) -> Picture:
     if styles:
         named = styles.items() if len(styles) <= _MAX_SERIES else ()
         legend += [(name, marker(shape, 4, colour)) for name, (colour, shape) in named if name]
-        legend += [("harms a group", marker("o", 4, GREY, "white"))] * int(rows["harms"].any())
+        legend += [("hollow: harms a group", marker("o", 4, GREY, "white"))] * int(
+            rows["harms"].any()
+        )
     if rows[f"{goals[0]}_baseline"].notna().any():
         legend.append(("baseline", Line2D([], [], **BASELINE_LINE)))
     return finish(figure, legend, notes)

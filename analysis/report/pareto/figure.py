@@ -12,7 +12,7 @@ from analysis.measures.fairness import Array
 from analysis.report.canvas import BASELINE_LINE, Picture, drawing, finish, marker, panel_grid
 from analysis.report.pareto.labels import label_points
 from analysis.report.pareto.layout import Layout
-from analysis.report.pareto.wording import axis_title, front_caption, panel_title, spots_of
+from analysis.report.pareto.wording import axis_title, front_caption, spots_of, title_lines
 from analysis.report.style import GREY, INK, WIDTHS, with_dagger, wrapped
 from analysis.results.columns import RAW
 
@@ -37,7 +37,8 @@ def front_picture(
         axes.xaxis.set_visible(len(names) > 1)
         for axis, n in ((axes.xaxis, 0), (axes.yaxis, -1)):
             axis.set_label_text(wrapped(axis_title(front, names[n], layout.scales[n] > 1), 50))
-        axes.set_title(wrapped(panel_title(front, rows, postprocess), int(54 * columns_wide)))
+        title = title_lines(front, rows, postprocess)
+        axes.set_title("\n".join(wrapped(line, int(54 * columns_wide)) for line in title))
         legend = _marks(axes, rows, layout)
         lines = _front_line(axes, front, layout.places[rows["on_front"]], legend)
         lines += _bars(axes, rows, layout, legend)

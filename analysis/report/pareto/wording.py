@@ -74,7 +74,7 @@ def _uncertainty(front: Front, rows: pd.DataFrame, layout: Layout) -> Iterator[s
         yield f"The marks test a less noisy, signed form of {metric_name(x)}, and so can be surer."
 
 
-def panel_title(front: Front, rows: pd.DataFrame, postprocess: str) -> str:
+def title_lines(front: Front, rows: pd.DataFrame, postprocess: str) -> list[str]:
     """What a reader must know before comparing the points' heights."""
     y, parts = list(front.objectives)[-1], []
     if postprocess != RAW:
@@ -82,10 +82,10 @@ def panel_title(front: Front, rows: pd.DataFrame, postprocess: str) -> str:
     verdicts = set(rows[~rows["is_baseline"]].filter(regex="_verdict$").to_numpy().flat)
     if verdicts - {UNTESTED} == {UNDECIDED}:
         parts.append("No method differs clearly from its baseline")
-    elif len(front.objectives) > 1 and pd.notna(margin := rows[f"{y}_margin"].median()):
+    if len(front.objectives) > 1 and pd.notna(margin := rows[f"{y}_margin"].median()):
         size = f"{scale_of(y) * margin:.2g}{' points' * (scale_of(y) > 1)}"
         parts.append(f"Differences in {metric_name(y)} are uncertain by about ±{size}")
-    return ". ".join(parts) if len(rows) else "Nothing to draw"
+    return parts if len(rows) else ["Nothing to draw"]
 
 
 def spots_of(front: Front, rows: pd.DataFrame, axes: Axes, places: Array) -> list[Spot]:

@@ -131,6 +131,8 @@ def _verdict_notes(view: View, judged: pd.DataFrame, rows: pd.DataFrame) -> Iter
     flags = gains.explode("flags").groupby("flags")["label"].unique()
     for flag, labels in flags.drop(NEEDS_GROUP_LABELS, errors="ignore").items():
         yield f"{name_some([view.model_name(name, short=True) for name in labels], 3)}: {flag}"
+    if harmed := list(_harmed(view, judged[judged["verdict"] == LEVELLED_DOWN])):
+        yield f"Recognised worse, beyond the cost of a lower FMR: {'; '.join(harmed)}."
     if len(rivals) > 1:
         for name, own in judged.groupby("baseline", sort=False):
             names = [display_name(view.findings.study, n) for n in (name, *own["label"].unique())]
@@ -140,6 +142,14 @@ def _verdict_notes(view: View, judged: pd.DataFrame, rows: pd.DataFrame) -> Iter
     untested += [view.model_name(n, short=True) for n in {*rows["label"]} - others]
     if untested:
         yield f"Not tested: {', '.join(sorted(untested))}."
+
+
+def _harmed(view: View, rows: pd.DataFrame) -> Iterator[str]:
+    """The sentence on a harmed group starts with its name."""
+    for label, flags in rows.groupby("label", sort=False)["flags"].sum().items():
+        groups = view.findings.study.datasets[view.name].groups
+        if names := [g for g in groups if any(flag.startswith(f"{g} is re") for flag in flags)]:
+            yield f"{', '.join(names)} by {view.model_name(label, short=True)}"
 
 
 def _claims(view: View) -> pd.DataFrame:

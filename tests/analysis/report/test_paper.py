@@ -9,6 +9,7 @@ from analysis.report.canvas import Picture
 from analysis.report.tables.main_table import main_table
 from analysis.report.view import make_views
 from analysis.report.write import write_report
+from analysis.results.cell_names import display_name
 from analysis.results.claims import Claim
 from analysis.verdicts.analyse import analyse
 from analysis.verdicts.headline import headline
@@ -79,6 +80,10 @@ def test_the_main_table_has_the_seeds_means_and_the_verdicts(findings):
         marks = MARKS | ({"levelled down": ""} if "/" in name else {})
         assert [entry.mark for entry in entries] == [marks.get(verdict, "") for verdict in found]
     assert any(row[2].mark for row in table.rows)
+    levelled = verdicts[verdicts["verdict"] == "levelled down"].xs("fpd", level="metric")
+    for label, flags in levelled["flags"].items():
+        groups = ", ".join(re.findall(r"\b([A-D]) is (?:recognised|rejected)", " ".join(flags)))
+        assert groups and f" {groups} by {display_name(findings.study, label)}" in table.notes[0]
 
 
 def test_choosing_rows_changes_no_number_or_mark(findings):

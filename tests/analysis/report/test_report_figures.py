@@ -105,7 +105,7 @@ def test_few_trials_are_said_to_show_nothing_and_the_pick_is_marked():
     top, bottom = picture.figure.axes
     assert "3 trials: too few to tell" in top.get_title("left") and "with it" not in picture.caption
     pick = results.query("trial == 'Method 0-1-1000' and dataset == 'validation'")
-    assert lines(bottom, "a cell's pick") == [pick[["pair_loss.k", "fpd"]].values.tolist()]
+    assert lines(bottom, "picked by a search") == [pick[["pair_loss.k", "fpd"]].values.tolist()]
 
 
 def test_the_forest_plot_puts_each_interval_beside_its_model(findings):
