@@ -31,6 +31,8 @@ def learning_figure(view: View) -> Picture | None:
     for key, axes in panels.items():
         title = "Training loss" if key == "loss" else f"{titled(key)} on validation"
         axes.set(title=title, xlabel="Epoch")
+        # The lines were added before they had their data.
+        axes.relim()
         axes.autoscale()
         if key in METRICS:
             axes.set_ylim(*np.clip(axes.get_ylim(), *scale_of(key) * np.array(METRICS[key].bounds)))

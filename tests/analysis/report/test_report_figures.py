@@ -11,6 +11,7 @@ from scipy import stats
 from analysis.measures.histograms import COSINES, Histograms, count_bins
 from analysis.report.canvas import drawing
 from analysis.report.figures.forest import comparison_figure
+from analysis.report.figures.learning_curves import learning_figure
 from analysis.report.figures.residual_margins import residual_figure
 from analysis.report.figures.response import response_figures
 from analysis.report.figures.score_curves import det_figure, tail_figure
@@ -120,6 +121,15 @@ def test_the_forest_plot_puts_each_interval_beside_its_model(findings):
         assert len(rows) == 3
         for row in rows.itertuples():
             assert [[end, names.index(row.label)] for end in (row.low, row.high)] in bars
+
+
+def test_every_learning_curve_lies_within_its_panel(findings):
+    with drawing():
+        panels = learning_figure(make_views(findings)[0]).figure.axes
+    for axes in panels:
+        points = np.concatenate([line.get_xydata() for line in axes.lines])
+        assert len(points) == 2 * 3 * 5
+        assert (axes.viewLim.min <= points).all() and (points <= axes.viewLim.max).all()
 
 
 def test_det_curves_and_tails_agree_with_counting_scores(findings):
