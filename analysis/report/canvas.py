@@ -54,7 +54,7 @@ _FALLBACK_FONTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS", 
 BASELINE_LINE: dict[str, Any] = {"c": GREY, "lw": 0.5, "ls": (0, (4, 3)), "gid": "baseline"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     ".pdf": {"metadata": {"CreationDate": None}},
-    ".png": {"dpi": 300, "pil_kwargs": {"compress_level": 2}},
+    ".png": {"pil_kwargs": {"compress_level": 2}},
 }
 
 
@@ -118,7 +118,7 @@ def _fonts() -> dict[str, list[str]]:
 def panel_grid(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
     """`width` is the figure's and `height` a row's, in inches, with all their text."""
     rows = -(-count // columns)
-    figure = Figure(figsize=(width, height * rows), dpi=288, layout="constrained")
+    figure = Figure(figsize=(width, height * rows), dpi=300, layout="constrained")
     FigureCanvasAgg(figure)
     grid = figure.add_gridspec(rows, min(count, columns))
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
