@@ -13,8 +13,8 @@ from orchestrator.planning import eviction, time_cap
 from orchestrator.planning.plan import CellPlan, Trial
 from orchestrator.planning.planner import Planner
 from orchestrator.planning.search import propose
+from orchestrator.store.failure import Failure
 from orchestrator.store.records import Proposal
-from orchestrator.store.trial_folder import Failure
 from orchestrator.sweep_progress import Progress
 from orchestrator.tracking.tracker import Tracker
 

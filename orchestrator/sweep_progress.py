@@ -10,7 +10,8 @@ from rich import progress as bars
 from analysis.measures.metrics import METRICS
 from orchestrator.console import console
 from orchestrator.planning.plan import Trial
-from orchestrator.store.trial_folder import EpochRecord, Failure
+from orchestrator.store.failure import Failure
+from orchestrator.store.trial_folder import EpochRecord
 from search_spaces.cells.distributions import describe_values
 from search_spaces.study import Study
 

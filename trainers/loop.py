@@ -125,9 +125,11 @@ class Training:
         for number, (images, batch) in zip(steps, self.begin_epoch(steps), strict=True):
             lr = self.recipe.settings["optimizer.lr"] * self._schedule.factor(number, len(steps))
             history.append(self.step(number, images, batch, lr))
+            self.worker.pulse.step()
             if len(history) % steps_per_check == 0 or len(history) == len(steps):
                 self._check_finite(history[-steps_per_check:], number)
 
+        self.worker.pulse.begin("ending an epoch")
         for component in self._components:
             component.after_epoch()
         self.epoch += 1

@@ -15,6 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, distributed
 
+from trainers.pulse import Pulse
+
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _Rows = TypeVar("_Rows", Tensor, NDArray[np.intp])
@@ -41,6 +43,7 @@ class Worker:
     """Messages for the user about this run, such as that it fell back to a slower path."""
     compile_errors: list[str] = field(default_factory=list)
     """Why torch.compile failed. After the first failure the run stays in eager mode."""
+    pulse: Pulse = field(default_factory=Pulse)
 
     def __post_init__(self) -> None:
         if self.device.type == "cuda":

@@ -13,9 +13,10 @@ from torch import distributed
 
 from orchestrator.cluster.capacity import Request
 from orchestrator.cluster.worker_setup import lost_worker, make_worker
+from orchestrator.jobs.faults import as_failure
 from orchestrator.jobs.job import Job, Workspace
-from orchestrator.jobs.run import as_failure, run_job
-from orchestrator.store.trial_folder import Failure
+from orchestrator.jobs.run import run_job
+from orchestrator.store.failure import Failure
 
 
 class _JobFailedError(Exception):

@@ -26,9 +26,10 @@ from orchestrator.cluster.capacity import (
 from orchestrator.cluster.connect import connect, environment, is_private
 from orchestrator.cluster.preflight import check_nodes
 from orchestrator.cluster.worker_setup import lost_worker, make_worker
+from orchestrator.jobs.faults import as_failure
 from orchestrator.jobs.job import Job, Workspace
-from orchestrator.jobs.run import as_failure, run_job
-from orchestrator.store.trial_folder import Failure
+from orchestrator.jobs.run import run_job
+from orchestrator.store.failure import Failure
 from search_spaces.study import Study
 
 _TUNE_SETTINGS = {

@@ -3,7 +3,7 @@
 import torch
 
 from orchestrator.cluster.capacity import Request
-from orchestrator.store.trial_folder import Failure
+from orchestrator.store.failure import Failure
 from trainers.worker import Worker
 
 

@@ -1,6 +1,5 @@
 """One worker's job: train a recipe up to an epoch, and score it where it has not been scored."""
 
-import errno
 import io
 import time
 import traceback
@@ -15,18 +14,17 @@ import numpy as np
 import torch
 
 from analysis.credentials import without_credentials
-from analysis.errors import reason_of
 from analysis.measures.metrics import METRICS, Measures
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Embeddings, ScoredSet
 from analysis.results.columns import VALIDATION
+from orchestrator.jobs.faults import ChangedError
 from orchestrator.jobs.job import Job, Workspace
 from orchestrator.jobs.reference import reference_embeddings
 from orchestrator.jobs.scoring import Scoring
 from orchestrator.store.files import DamagedRecordError
 from orchestrator.store.trial_folder import (
     EpochRecord,
-    Failure,
     TrialFolder,
     TrialState,
     checkpoint_name,
@@ -52,10 +50,6 @@ from trainers.worker import Worker
 _CURVE_IMAGES = 4000
 
 
-class _ChangedError(Exception):
-    """The worker would not train the recipe that the job names."""
-
-
 def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
     """Every rank of the job calls this. Only rank 0 stores weights and scores."""
     registry.allow_plugins_from(workspace.plugin_folder)
@@ -64,7 +58,7 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
     run = _Run(job, workspace, worker)
     try:
         if job.reference is None and revisions_of(job.recipe.settings) != job.recipe.revisions:
-            raise _ChangedError(
+            raise ChangedError(
                 "a worker's code is not the driver's: a plug-in was edited during the sweep, "
                 "or the nodes have different versions of fairsweep"
             )
@@ -75,23 +69,6 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
         with suppress(OSError):
             run.folder.append_log(without_credentials(traceback.format_exc()))
         raise
-
-
-def as_failure(error: BaseException) -> Failure:
-    """Classify an exception. The planner decides from the cause whether to try again."""
-    message = reason_of(error, 500)
-    if isinstance(error, DivergedError):
-        return Failure("diverged", message)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in message:
-        return Failure("out_of_memory", f"out of memory: {message}")
-    if isinstance(error, _ChangedError):
-        return Failure("changed", message)
-    if isinstance(error, DamagedRecordError):
-        return Failure("damaged", f"{message}, so that run starts again")
-    if isinstance(error, OSError):
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return Failure("disk_full" if is_full else "storage", message)
-    return Failure("error", f"{type(error).__name__}: {message}")
 
 
 class _Run:
@@ -119,7 +96,7 @@ class _Run:
             training.start_from(_load(TrialFolder(self._files, recipe.stage.id), MODEL))
         elif path := recipe.settings["weights"]:
             if summarise_weights(Path(path))[0] != recipe.inputs["weights"]:
-                raise _ChangedError(f"{path} has changed since the sweep began")
+                raise ChangedError(f"{path} has changed since the sweep began")
             training.start_from(read_weights(Path(path)))
         elif starts_trained(recipe.settings):
             training.start_from()
@@ -144,6 +121,7 @@ class _Run:
 
     def evaluate(self) -> None:
         job = self._job
+        self._worker.pulse.begin("scoring")
         scoring = Scoring(
             self._data,
             self.folder,
@@ -222,7 +200,7 @@ class _Run:
     def _check_source(self) -> None:
         recipe = self._job.recipe
         if (model := source_of(recipe.settings)) and model.fingerprint != recipe.inputs["weights"]:
-            raise _ChangedError(f"{model.path} has changed since the sweep began")
+            raise ChangedError(f"{model.path} has changed since the sweep began")
 
     def _load_backbone(self) -> Embedder:
         job = self._job

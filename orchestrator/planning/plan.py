@@ -10,7 +10,8 @@ from analysis.fronts.floors import GroupsBelowFloor
 from analysis.measures.metrics import Measures
 from analysis.results.columns import RAW, VALIDATION
 from orchestrator.jobs.job import Job
-from orchestrator.store.trial_folder import LOG, Failure, TrialState, trial_path
+from orchestrator.store.failure import Failure
+from orchestrator.store.trial_folder import LOG, TrialState, trial_path
 from search_spaces.cells.cell import Cell, Values
 from search_spaces.cells.distributions import describe_values
 from search_spaces.study import Study

@@ -12,8 +12,9 @@ from orchestrator.jobs.reference import Reference
 from orchestrator.planning import halving, ranking
 from orchestrator.planning.plan import CellPlan, Plan, Role, Trial
 from orchestrator.planning.proposals import Point, ProposalIndex
+from orchestrator.store.failure import Failure
 from orchestrator.store.records import Records
-from orchestrator.store.trial_folder import Failure, TrialState
+from orchestrator.store.trial_folder import TrialState
 from search_spaces.cells.cell import Cell, Values
 from search_spaces.study import Study
 from trainers import registry, revisions

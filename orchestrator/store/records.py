@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestrator.store.failure import Failure
 from orchestrator.store.files import DamagedRecordError, Files
-from orchestrator.store.trial_folder import TRIALS, Failure, TrialFolder, TrialState
+from orchestrator.store.trial_folder import TRIALS, TrialFolder, TrialState
 from trainers.recipe import MODEL, RECIPE, Recipe
 
 log = logging.getLogger("fairsweep")

@@ -5,18 +5,16 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from analysis.io.atomic import DRAFT_SUFFIX
 from analysis.measures.metrics import Measures
 from analysis.measures.rates import with_derived
+from orchestrator.store.failure import Failure
 from orchestrator.store.files import DamagedRecordError, Files, commit_of
 from trainers.recipe import MODEL, RECIPE, Recipe
 
 TRIALS, LOG = "trials", "log.txt"
-Cause = Literal[
-    "diverged", "out_of_memory", "error", "lost", "damaged", "storage", "disk_full", "changed"
-]
 _PROMOTION = "promotions/"
 
 log = logging.getLogger("fairsweep")
@@ -36,22 +34,6 @@ class EpochRecord:
     hardware: str
     # Why it ran slower than it might have.
     notices: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a job ended without its results."""
-
-    cause: Cause
-    message: str
-    # Which run of `fairsweep sweep` met it, and with what `resources`.
-    invocation: str = ""
-    resources: str = ""
-    # How far the trial had come, and the ids of the scorings that it still lacked.
-    epochs: int = 0
-    measured: int = 0
-    lacking: Sequence[str] = ()
-    time: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)
@@ -104,7 +86,7 @@ class TrialFolder:
                 (entry["epoch"], entry["scoring"]): with_derived(entry["measures"])
                 for entry in metrics
             },
-            failures=sorted((Failure(**entry) for entry in failures), key=lambda entry: entry.time),
+            failures=sorted(map(Failure.from_record, failures), key=lambda entry: entry.time),
             promoted_to=max((int(epoch) for epoch in promotions if epoch.isdecimal()), default=0),
         )
         return self.with_weights(state, files)

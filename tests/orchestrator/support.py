@@ -17,12 +17,14 @@ from analysis.results.mlflow_runs import open_client
 from orchestrator import driver
 from orchestrator.cli import app
 from orchestrator.dispatch import Dispatcher
+from orchestrator.jobs.faults import as_failure
 from orchestrator.jobs.job import Workspace
-from orchestrator.jobs.run import as_failure, run_job
+from orchestrator.jobs.run import run_job
 from orchestrator.planning.planner import Planner
+from orchestrator.store.failure import Failure
 from orchestrator.store.files import Files
 from orchestrator.store.records import Records
-from orchestrator.store.trial_folder import EpochRecord, Failure, TrialFolder, checkpoint_name
+from orchestrator.store.trial_folder import EpochRecord, TrialFolder, checkpoint_name
 from orchestrator.sweep_progress import Progress
 from search_spaces.study import load_study
 from tests.support import run_without

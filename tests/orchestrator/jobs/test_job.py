@@ -9,7 +9,7 @@ import torch
 
 from analysis.errors import InputError
 from analysis.protocols.base import Protocol
-from orchestrator.jobs.run import as_failure
+from orchestrator.jobs.faults import as_failure
 from tests.orchestrator.support import (
     NoTracker,
     new_planner,

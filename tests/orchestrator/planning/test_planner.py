@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from orchestrator.store.trial_folder import Failure
+from orchestrator.store.failure import Failure
 from tests.orchestrator.support import by_formula, new_planner, run_planner, small_study
 
 VARIANTS = {"ArcFace": {}, "DeSCon": {"pair_loss": "descon"}}

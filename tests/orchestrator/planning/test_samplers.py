@@ -5,7 +5,7 @@ import math
 import pytest
 
 from orchestrator.dispatch import Dispatcher
-from orchestrator.store.trial_folder import Failure
+from orchestrator.store.failure import Failure
 from orchestrator.sweep_progress import Progress
 from tests.orchestrator.support import NoTracker, by_formula, new_planner, run_planner, small_study
 

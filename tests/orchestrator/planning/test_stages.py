@@ -10,7 +10,7 @@ from analysis.errors import InputError
 from analysis.results.mlflow_runs import results_in_mlflow
 from orchestrator.commands.plan import summarise
 from orchestrator.dispatch import Dispatcher
-from orchestrator.store.trial_folder import Failure
+from orchestrator.store.failure import Failure
 from orchestrator.sweep_progress import Progress
 from tests.orchestrator.support import (
     NoTracker,

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from analysis.errors import InputError, StorageError
-from orchestrator.jobs.run import as_failure
+from orchestrator.jobs.faults import as_failure
 from orchestrator.store.files import Files
 from orchestrator.store.lock import hold_output
 from tests.orchestrator.support import (

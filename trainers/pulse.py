@@ -1,0 +1,29 @@
+"""What a worker is doing and how far it has come, for another thread to report."""
+
+import time
+from dataclasses import dataclass
+
+TRAINING = "training"
+
+
+@dataclass
+class Pulse:
+    """The training code sets it, which costs no more than reading the clock."""
+
+    activity: str = "starting"
+    steps: int = 0
+    """The training steps that this job has taken."""
+    longest_step: float = 0.0
+    """In seconds, with the wait for its batch."""
+    _last_step: float = 0.0
+
+    def begin(self, activity: str) -> None:
+        self.activity = activity
+
+    def step(self) -> None:
+        """Call after each training step. The first one of a run counts as `starting`, since it
+        may compile for minutes."""
+        now = time.monotonic()
+        if self.activity == TRAINING:
+            self.longest_step = max(self.longest_step, now - self._last_step)
+        self.activity, self.steps, self._last_step = TRAINING, self.steps + 1, now
