@@ -111,6 +111,10 @@ class Component:
     """What this component offers to the `needs` and `excludes` of the others."""
     excludes: ClassVar[Mapping[str, str]] = {}
     """What no other component of the recipe may provide, with the reason to give the user."""
+    resumes_within_epoch: ClassVar[bool]
+    """A plug-in with hooks sets this to declare that, after any step, all its state is in buffers
+    or in its `state_dict`. Otherwise its trials are checkpointed only between epochs.
+    """
 
     class Settings(ComponentSettings):
         """The component's settings. A subclass extends its base's."""

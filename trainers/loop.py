@@ -1,6 +1,7 @@
 """The training loop. It names no method: the recipe's components supply them all."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,10 +23,11 @@ from trainers.embed import DivergedError, class_means, embed
 from trainers.frozen_embeddings import Shelf, frozen_embeddings
 from trainers.identifiers import derive_seed, random_stream
 from trainers.meta.base import Epoch, Meta
+from trainers.mid_epoch import as_columns, as_steps, unresumable, unsaved_buffers
 from trainers.network import Network
 from trainers.objective import Objective
 from trainers.parameter_groups import parameter_groups
-from trainers.recipe import Recipe
+from trainers.recipe import Recipe, section
 from trainers.speed.compiler import compile_blocks, run_compiled
 from trainers.speed.replay import CudaGraph, Losses, Replay
 from trainers.step import Step
@@ -38,9 +40,9 @@ _GPU_STEPS_PER_CHECK = 25
 class Training:
     """One rank's state while it trains a recipe: network, objective, optimiser and batches.
 
-    The caller runs `run_epoch` until the recipe's epochs are done, and checkpoints `state_dict` in
-    between. A step is `forward`, then `update`. All randomness is derived from the recipe's seed
-    and the step or epoch number, so a resumed run equals an uninterrupted one.
+    The caller runs `run_epoch` until the recipe's epochs are done, and checkpoints `state_dict`
+    between epochs or steps. A step is `forward`, then `update`. All randomness is derived from the
+    recipe's seed and the step or epoch number, so a resumed run equals an uninterrupted one.
     """
 
     def __init__(
@@ -50,6 +52,10 @@ class Training:
         self.frozen = frozen_embeddings(recipe.settings, data, worker, shelf)
         self.recipe, self.worker = recipe, worker
         self.epoch = 0
+        # The losses of the unfinished epoch's steps.
+        self._history: list[Losses] = []
+        # The part of a checkpoint from the middle of an epoch that `begin_epoch` has yet to load.
+        self._resumed: dict[str, Any] | None = None
         parts, device = Assembly(recipe.settings, data, worker.count), worker.device
         self._data = data = parts.data
 
@@ -75,6 +81,7 @@ class Training:
         if self.meta is not None:
             self._model["meta"] = self.meta.to(device)
         self._components = [m for m in self._model.modules() if isinstance(m, LossComponent)]
+        self.unresumable = unresumable(self._model)
         self._random = torch.Generator(device)
 
         self._optimizer = optimizer.build(groups, self._parameters[0].new_zeros(()))
@@ -116,35 +123,50 @@ class Training:
             return self.frozen.embed(self.backbone, images)
         return embed(self.backbone, images, self.worker)
 
-    def run_epoch(self) -> dict[str, float]:
-        """Train one epoch, and return its mean losses, its last learning rate and other curves."""
+    @property
+    def steps(self) -> int:
+        """The steps taken in the unfinished epoch."""
+        return len(self._history)
+
+    def run_epoch(self, between_steps: Callable[[], None] = lambda: None) -> dict[str, float]:
+        """Train to the epoch's end, and return its mean losses, last rate and other curves.
+
+        `between_steps` is called after each step but the last. It may take a `state_dict`, unless a
+        component is `unresumable`.
+        """
         length = len(self._data.train) // self.recipe.settings["batch_size"]
         steps = range(self.epoch * length, (self.epoch + 1) * length)
         steps_per_check = _GPU_STEPS_PER_CHECK if self.worker.device.type == "cuda" else 1
-        history: list[Losses] = []
-        for number, (images, batch) in zip(steps, self.begin_epoch(steps), strict=True):
-            lr = self.recipe.settings["optimizer.lr"] * self._schedule.factor(number, len(steps))
-            history.append(self.step(number, images, batch, lr))
-            self.worker.pulse.step()
-            if len(history) % steps_per_check == 0 or len(history) == len(steps):
-                self._check_finite(history[-steps_per_check:], number)
+        history = self._history
+        with closing(self.begin_epoch(steps)) as batches:
+            for number, (images, batch) in zip(steps[self.steps :], batches, strict=True):
+                lr = self.recipe.settings["optimizer.lr"] * self._schedule.factor(number, length)
+                history.append(self.step(number, images, batch, lr))
+                self.worker.pulse.step()
+                if self.steps % steps_per_check == 0 or self.steps == length:
+                    self._check_finite(history[-steps_per_check:], number)
+                if self.steps < length:
+                    between_steps()
 
         self.worker.pulse.begin("ending an epoch")
         for component in self._components:
             component.after_epoch()
-        self.epoch += 1
-        means = {k: torch.stack([entry[k] for entry in history]).mean().item() for k in history[0]}
+        self.epoch, self._history = self.epoch + 1, []
+        means = {key: column.mean().item() for key, column in as_columns(history).items()}
         return {**means, "lr": lr, **(self.meta.curves() if self.meta is not None else {})}
 
     def begin_epoch(self, steps: range) -> Batches:
-        """Enter training mode, and return the epoch's stream of augmented batches."""
+        """Enter training mode, and return the augmented batches of the steps not yet taken."""
         seed, identity = self.recipe.seed, self._data.train.labels.identity
         self._model.train()
         self.network.train()
         if self.meta is not None:
-            self.meta.before_epoch(Epoch(steps, seed, self._feeder, self._meta_feeder))
+            self.meta.before_epoch(Epoch(steps, seed, self._feeder, self._meta_feeder, self.steps))
+        if self._resumed is not None:
+            self._restore_epoch(self._resumed)
+            self._resumed = None
         batches = self._sampler.epoch(identity, random_stream(seed, "batches", self.epoch))
-        return self._feeder.feed(list(batches), (seed, "augment", self.epoch))
+        return self._feeder.feed(list(batches), (seed, "augment", self.epoch), skip=self.steps)
 
     def step(self, number: int, images: Tensor, batch: Batch, lr: float) -> Losses:
         """Train on one batch.
@@ -224,12 +246,19 @@ class Training:
 
     def state_dict(self) -> dict[str, Any]:
         """A checkpoint of tensors and numbers only, which any number of workers can resume."""
-        return {
+        state = {
             "epoch": self.epoch,
             "model": self._model.state_dict(),
             "optimizer": self._optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
         }
+        if self._history:
+            state["mid_epoch"] = {
+                "losses": as_columns(self._history),
+                "buffers": unsaved_buffers(self._model),
+                "curves": None if self.meta is None else self.meta.curves_so_far(),
+            }
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epoch = state["epoch"]
@@ -242,6 +271,18 @@ class Training:
         # Empty unless the earlier epochs ran in float16.
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+        self._history, self._resumed = [], None
+        if mid_epoch := state.get("mid_epoch"):
+            self._history = as_steps(mid_epoch["losses"], self.worker.device)
+            self._resumed = mid_epoch | {"meta": section(state["model"], "meta")}
+
+    def _restore_epoch(self, saved: dict[str, Any]) -> None:
+        """Call this after the meta-learner's `before_epoch`, which resets what it accumulates."""
+        if self.meta is not None:
+            self.meta.load_state_dict(saved["meta"])
+            self.meta.resume_curves(saved["curves"], self.worker.device)
+        for name, buffer in unsaved_buffers(self._model).items():
+            buffer.copy_(saved["buffers"][name])
 
 
 def _objective(objective: Objective, *arguments: Any) -> Losses:

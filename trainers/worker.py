@@ -7,8 +7,8 @@ that BatchNorm normalises each shard separately.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from trainers.pulse import Pulse
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# A device that can train in one of these can train in those before it.
+_BY_SUPPORT: tuple[Precision, ...] = ("fp32", "fp16", "bf16")
 _Rows = TypeVar("_Rows", Tensor, NDArray[np.intp])
 
 
@@ -39,6 +41,8 @@ class Worker:
     """Whether to use torch.compile. None means on a GPU only."""
     pixel_cache: int | None = None
     """The bytes of decoded images that the machine may cache. None means half its memory."""
+    checkpoint_seconds: float = 600
+    """How long an epoch trains before it is checkpointed, and then again. 0 means every step."""
     notices: list[str] = field(default_factory=list)
     """Messages for the user about this run, such as that it fell back to a slower path."""
     compile_errors: list[str] = field(default_factory=list)
@@ -51,6 +55,22 @@ class Worker:
             torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32
         if self.precision == "auto" and self.dtype == torch.float16:
             self.notify("This GPU has no bfloat16, so training uses float16 with loss scaling.")
+
+    def with_common_precision(self) -> Self:
+        """Settle `auto` on the best precision that every rank supports. All ranks call it.
+
+        Only float16 scales its gradients, so they cannot be averaged with those of bfloat16.
+        """
+        if self.precision != "auto" or self.count == 1:
+            return self
+        own = _BY_SUPPORT.index(best_precision(self.device))
+        (common,) = min(self.from_each_rank(own))
+        if common != own:
+            self.notify(
+                f"Another worker's device has no {_BY_SUPPORT[own]}, so all the trial's workers "
+                f"train in {_BY_SUPPORT[common]}."
+            )
+        return replace(self, precision=_BY_SUPPORT[common])
 
     @property
     def compiles(self) -> bool:
@@ -78,12 +98,7 @@ class Worker:
     @property
     def dtype(self) -> torch.dtype:
         """What the backbone computes in. Losses are always in at least float32."""
-        if self.precision != "auto":
-            return _DTYPES[self.precision]
-        if self.device.type != "cuda":
-            return torch.float32
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if has_bf16 else torch.float16
+        return _DTYPES[best_precision(self.device) if self.precision == "auto" else self.precision]
 
     def describe(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
@@ -121,6 +136,11 @@ class Worker:
         shard = shard.to(torch.promote_types(shard.dtype, torch.float32))
         return shard if self.count == 1 else _Gather.apply(shard, self)
 
+    def from_each_rank(self, *numbers: int) -> list[tuple[int, ...]]:
+        """The numbers that every rank passed, in rank order."""
+        own = torch.tensor([numbers], dtype=torch.float64, device=self.device)
+        return list(map(tuple, self.gather(own).long().tolist()))
+
     @torch.no_grad()
     def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its mean over the ranks, in one all-reduce."""
@@ -131,6 +151,13 @@ class Worker:
         flat /= self.count
         for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(mean.view(tensor.shape))
+
+
+def best_precision(device: torch.device) -> Precision:
+    """What `auto` means on this device alone."""
+    if device.type != "cuda":
+        return "fp32"
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
 class _Gather(torch.autograd.Function):

@@ -1,14 +1,11 @@
 """One worker's job: train a recipe up to an epoch, and score it where it has not been scored."""
 
 import io
-import time
 import traceback
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,18 +15,13 @@ from analysis.measures.metrics import METRICS, Measures
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Embeddings, ScoredSet
 from analysis.results.columns import VALIDATION
+from orchestrator.jobs.checkpoints import Saver, find_start, load_weights
 from orchestrator.jobs.faults import ChangedError
 from orchestrator.jobs.job import Job, Workspace
 from orchestrator.jobs.reference import reference_embeddings
 from orchestrator.jobs.scoring import Scoring
 from orchestrator.store.files import DamagedRecordError
-from orchestrator.store.trial_folder import (
-    EpochRecord,
-    TrialFolder,
-    TrialState,
-    checkpoint_name,
-    embeddings_name,
-)
+from orchestrator.store.trial_folder import TrialFolder, checkpoint_name, embeddings_name
 from trainers import registry, revisions
 from trainers.assembly import Assembly, revisions_of
 from trainers.backbones.base import Embedder
@@ -55,6 +47,7 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
     registry.allow_plugins_from(workspace.plugin_folder)
     # Where shapes are fixed, the search for the fastest convolutions is paid once.
     torch.backends.cudnn.benchmark = not registry.routes_by_group(job.recipe.settings["adapter"])
+    worker = worker.with_common_precision()
     run = _Run(job, workspace, worker)
     try:
         if job.reference is None and revisions_of(job.recipe.settings) != job.recipe.revisions:
@@ -72,7 +65,7 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
 
 
 class _Run:
-    """One rank's work on a job: resumes training, saves each epoch, and embeds the scored sets."""
+    """One rank's work on a job: resumes training, saves it, and embeds the scored sets."""
 
     def __init__(self, job: Job, workspace: Workspace, worker: Worker) -> None:
         self._job, self._data, self._worker = job, workspace.data, worker
@@ -85,15 +78,17 @@ class _Run:
 
     def train(self) -> None:
         recipe, worker = self._job.recipe, self._worker
-        epochs = list(self.folder.with_weights(TrialState()).epochs)
-        if len(epochs) >= self._job.epoch:
+        start = find_start(self.folder, self._job.epoch, worker)
+        if len(start.epochs) >= self._job.epoch:
             return
         self._check_source()
         training = Training(recipe, self._data, worker, self._files)
-        if epochs:
-            training.load_state_dict(_load(self.folder, checkpoint_name(len(epochs))))
+        if start.checkpoint is not None:
+            training.load_state_dict(start.checkpoint)
+            # Free its memory.
+            start.checkpoint = None
         elif recipe.stage is not None:
-            training.start_from(_load(TrialFolder(self._files, recipe.stage.id), MODEL))
+            training.start_from(load_weights(TrialFolder(self._files, recipe.stage.id), MODEL))
         elif path := recipe.settings["weights"]:
             if summarise_weights(Path(path))[0] != recipe.inputs["weights"]:
                 raise ChangedError(f"{path} has changed since the sweep began")
@@ -101,23 +96,17 @@ class _Run:
         elif starts_trained(recipe.settings):
             training.start_from()
         self._backbone = training.backbone
-        # An epoch's weights are written while the next one trains.
         with ThreadPoolExecutor(1) as writer:
-            written: Future[None] = writer.submit(lambda: None)
+            saver = Saver(training, self.folder, start, writer)
             while training.epoch < self._job.epoch:
-                started = time.monotonic()
-                curves = training.run_epoch()
+                curves = training.run_epoch(saver.between_steps)
                 if not worker.is_first:
                     continue
                 validation, fault = self._try_validation(training.epoch == self._job.epoch)
-                seconds, how = time.monotonic() - started, worker.describe()
-                notices = list(worker.notices)
-                epochs.append(EpochRecord(curves, validation, seconds, time.time(), how, notices))
-                written.result()
-                written = writer.submit(self._commit, *_weights_of(training), list(epochs))
+                saver.end_epoch(curves, validation)
                 if fault is not None:
                     raise fault
-            written.result()
+            saver.wait()
 
     def evaluate(self) -> None:
         job = self._job
@@ -135,12 +124,6 @@ class _Run:
                 scoring.measure_rung(name)
             else:
                 scoring.assess(name)
-
-    def _commit(self, name: str, weights: bytes, epochs: list[EpochRecord]) -> None:
-        self.folder.write_weights(name, weights, epochs)
-        curves = epochs[-1].curves
-        summary = ", ".join(f"{key} {curves[key]:.4g}" for key in curves if "/" not in key)
-        self.folder.append_log(f"epoch {len(epochs)} in {epochs[-1].seconds:.1f} s: {summary}")
 
     def _try_validation(self, is_last: bool) -> tuple[Measures, Exception | None]:
         """Return a validation error rather than raise it, so that the caller can save first.
@@ -180,7 +163,8 @@ class _Run:
         embeddings = self._validation
         if embeddings is None or images is not self._data.evaluation[VALIDATION].images:
             embeddings = self._embed(images)
-        self.folder.write_embeddings(name, _to_bytes(np.save, embeddings))
+        np.save(file := io.BytesIO(), embeddings)
+        self.folder.write_embeddings(name, file.getvalue())
         return embeddings
 
     def _embed(self, images: ImageSet) -> Embeddings:
@@ -207,32 +191,8 @@ class _Run:
         self._check_source()
         backbone = Assembly(job.recipe.settings, self._data).embedder_on(self._worker.device)
         if job.epoch == job.recipe.settings["epochs"]:
-            backbone.load_saved(_load(self.folder, MODEL))
+            backbone.load_saved(load_weights(self.folder, MODEL))
         else:
-            state = _load(self.folder, checkpoint_name(job.epoch))["model"]
+            state = load_weights(self.folder, checkpoint_name(job.epoch))["model"]
             backbone.load_state_dict(section(state, "backbone"))
         return backbone
-
-
-def _weights_of(training: Training) -> tuple[str, bytes]:
-    """The name and content of a checkpoint, or of the model once training has ended."""
-    if training.epoch < training.recipe.settings["epochs"]:
-        name, weights = checkpoint_name(training.epoch), training.state_dict()
-    else:
-        saved = training.backbone.saved_weights()
-        name, weights = MODEL, {key: tensor.cpu() for key, tensor in saved.items()}
-    return name, _to_bytes(lambda file, value: torch.save(value, file), weights)
-
-
-def _load(folder: TrialFolder, name: str) -> dict[str, Any]:
-    try:
-        return torch.load(io.BytesIO(folder.read(name)), map_location="cpu", weights_only=True)
-    except DamagedRecordError:
-        folder.forget(name)
-        raise
-
-
-def _to_bytes(save: Callable[[io.BytesIO, Any], object], value: Any) -> bytes:
-    buffer = io.BytesIO()
-    save(buffer, value)
-    return buffer.getvalue()

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from orchestrator.planning.plan import Plan
 from orchestrator.store.records import Records
+from orchestrator.store.trial_folder import is_within_epoch
 
 
 def evict(plan: Plan, records: Records, running: Container[str]) -> int:
@@ -28,7 +29,8 @@ def evict(plan: Plan, records: Records, running: Container[str]) -> int:
             if name.endswith(".npy"):
                 cost = 2 if trial_id in finals else 1
             elif name.startswith("checkpoint-") and name.endswith(".pt"):
-                cost = 0 if is_over else 3 if is_stopped else 4
+                # One from within an epoch saves less than that epoch.
+                cost = 0 if is_over else 3 if is_stopped or is_within_epoch(name) else 4
             else:
                 continue
             candidates.append((cost, trial_id in current, trial_id, name, size))

@@ -23,7 +23,7 @@ FORMAT = 1
 STATUS, SUMMARY, PICKS = "status.json", "study.json", "picks.json"
 RESULTS = "results.parquet"
 # Embeddings, and checkpoints, whose class centres are a template of each person.
-_BIOMETRIC = re.compile(r"frozen/.*|trials/[^/]+/(embeddings/.*|checkpoint-\d+\.pt)")
+_BIOMETRIC = re.compile(r"frozen/.*|trials/[^/]+/(embeddings/.*|checkpoint-[\d-]+\.pt)")
 
 
 class DamagedRecordError(Exception):

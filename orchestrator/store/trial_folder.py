@@ -1,11 +1,12 @@
 """What is stored for one trial, under `trials/<id>/`."""
 
 import logging
+import re
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from analysis.io.atomic import DRAFT_SUFFIX
 from analysis.measures.metrics import Measures
@@ -16,6 +17,10 @@ from trainers.recipe import MODEL, RECIPE, Recipe
 
 TRIALS, LOG = "trials", "log.txt"
 _PROMOTION = "promotions/"
+_WEIGHTS = re.compile(
+    r"(model|checkpoint-(?P<epochs>\d+)(-(?P<steps>\d+))?)\.(pt|json)"
+    rf"(\.\w+{re.escape(DRAFT_SUFFIX)})?"
+)
 
 log = logging.getLogger("fairsweep")
 
@@ -49,6 +54,8 @@ class TrialState:
     promoted_to: int = 0
     # Sizes by name.
     files: Mapping[str, int] = field(default_factory=dict)
+    # The steps that a checkpoint holds of the epoch after `epochs`.
+    steps: int = 0
 
 
 def trial_path(trial: str, *names: str) -> str:
@@ -56,8 +63,35 @@ def trial_path(trial: str, *names: str) -> str:
     return "/".join([TRIALS, trial, *names])
 
 
-def checkpoint_name(epoch: int) -> str:
-    return f"checkpoint-{epoch:04d}.pt"
+def checkpoint_name(epoch: int, steps: int = 0) -> str:
+    """After so many whole epochs, and so many steps of the next."""
+    return f"checkpoint-{epoch:04d}-{steps:07d}.pt" if steps else f"checkpoint-{epoch:04d}.pt"
+
+
+class _Position(NamedTuple):
+    """How far weights are trained. Later positions compare greater, and the model's is the last."""
+
+    epochs: float
+    steps: int
+
+
+def _position_of(name: str) -> _Position:
+    """Of a checkpoint or the model, by the name of its file, record or draft."""
+    match = _WEIGHTS.fullmatch(name)
+    assert match, name
+    return _Position(float(match["epochs"] or "inf"), int(match["steps"] or 0))
+
+
+def is_within_epoch(name: str) -> bool:
+    return any(position.steps for position, _ in _weights_among([name]))
+
+
+def _blob_of(record: str) -> str:
+    return f"{record.removesuffix('.json')}.pt"
+
+
+def _weights_among(names: Iterable[str]) -> list[tuple[_Position, str]]:
+    return [(_position_of(name), name) for name in names if _WEIGHTS.fullmatch(name)]
 
 
 def embeddings_name(epoch: int, pixels_id: str) -> str:
@@ -94,17 +128,15 @@ class TrialFolder:
     def with_weights(self, state: TrialState, files: Mapping[str, int] | None = None) -> TrialState:
         """The state, with the history of the latest weights that are committed."""
         files = self._sizes() if files is None else files
-        commits = [
-            n for n in files if n.endswith(".json") and n.startswith(("model", "checkpoint-"))
-        ]
-        # `model.json` sorts after every checkpoint.
-        for name in sorted(commits, reverse=True):
-            if record := self._read(name):
+        commits = [(at, name) for at, name in _weights_among(files) if name.endswith(".json")]
+        for (_, steps), name in sorted(commits, reverse=True):
+            # An epoch's record outlives its evicted weights, as it holds the trial's history.
+            is_usable = not steps or _blob_of(name) in files
+            if is_usable and (record := self._read(name)):
                 epochs = [EpochRecord(**epoch) for epoch in record["epochs"]]
-                return replace(
-                    state, epochs=epochs, has_model=name == commit_of(MODEL), files=files
-                )
-        return replace(state, epochs=(), has_model=False, files=files)
+                has_model = name == commit_of(MODEL)
+                return replace(state, epochs=epochs, steps=steps, has_model=has_model, files=files)
+        return replace(state, epochs=(), steps=0, has_model=False, files=files)
 
     def recipe(self) -> dict[str, Any] | None:
         return self._read(RECIPE)
@@ -117,13 +149,25 @@ class TrialFolder:
         self._files.write_record(self._path(f"{_PROMOTION}{epoch:04d}.json"), {"epoch": epoch})
 
     def write_weights(self, name: str, data: bytes, epochs: Sequence[EpochRecord]) -> None:
-        """Commit a checkpoint or the model, with the history so far, and drop what it replaces."""
-        self._files.write_blob(self._path(name), data, {"epochs": list(map(asdict, epochs))})
-        for old in self._sizes():
-            if old.endswith(DRAFT_SUFFIX):
-                self._files.delete(self._path(old))
-            elif old.startswith("checkpoint-") and old.endswith(".pt") and old != name:
-                self.delete(old)
+        """Commit a checkpoint or the model, with the history so far, and drop older weights.
+
+        A worker that was cut off may write long after its successor has. So weights that are as
+        new or newer are neither replaced nor deleted.
+        """
+        own = _position_of(name)
+        if self._newest(self._sizes()) >= own:
+            return
+        try:
+            self._files.write_blob(self._path(name), data, {"epochs": list(map(asdict, epochs))})
+        except FileNotFoundError:
+            # Unless a worker that is further on has cleared the draft away.
+            if self._newest(self._sizes()) < own:
+                raise
+        files = self._sizes()
+        self._drop_replaced(files, self._newest(files))
+        if name == MODEL:
+            for draft in (old for old in files if old.endswith(DRAFT_SUFFIX)):
+                self._files.delete(self._path(draft))
 
     def write_embeddings(self, name: str, data: bytes) -> None:
         self._files.write_blob(self._path(name), data, {})
@@ -164,11 +208,49 @@ class TrialFolder:
         self._files.delete(self._path(name))
 
     def forget(self, name: str) -> None:
-        """Remove damaged weights. A model's scores go too: a new one may differ."""
-        for old in self._sizes():
+        """Remove damaged weights, so that they are trained again.
+
+        A model's scores go too, as a new one may differ. So do the checkpoints within the next
+        epoch, which would pass for the lost one.
+        """
+        files = self._sizes()
+        for position, old in _weights_among(files):
+            if position.steps and position.epochs == _position_of(name).epochs:
+                self._files.delete(self._path(old))
+        for old in files:
             if old.startswith(("metrics/", "evidence/", "embeddings/")) and name == MODEL:
                 self._files.delete(self._path(old))
         self.delete(name)
+
+    def _newest(self, files: Iterable[str]) -> _Position:
+        """The position of the newest weights that are committed."""
+        for position, name in sorted(_weights_among(files), reverse=True):
+            if name.endswith(".pt") and self._is_intact(commit_of(name)):
+                return position
+        return _Position(0, 0)
+
+    def _is_intact(self, record: str) -> bool:
+        try:
+            self._files.read_record(self._path(record))
+        except (FileNotFoundError, DamagedRecordError):
+            return False
+        return True
+
+    def _drop_replaced(self, files: Iterable[str], newest: _Position) -> None:
+        """Delete older checkpoints, the drafts of killed workers, and what has a damaged record.
+
+        An epoch's checkpoint outlasts those within the next epoch: it may have to be scored, and it
+        is what remains if one of them is damaged.
+        """
+        # Records sort before their weights, and so go first.
+        for position, name in sorted(_weights_among(files)):
+            if name.endswith(DRAFT_SUFFIX):
+                if position <= newest:
+                    self._files.delete(self._path(name))
+            elif position < newest and position != (newest.epochs, 0):
+                self._files.delete(self._path(name))
+            elif position > newest and name.endswith(".json") and not self._is_intact(name):
+                self.delete(_blob_of(name))
 
     def _path(self, name: str) -> str:
         return f"{self._folder}/{name}"

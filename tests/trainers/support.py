@@ -131,6 +131,13 @@ def through_a_file(state):
     return torch.load(file, weights_only=True)
 
 
+def checkpoints_of_an_epoch(training):
+    """Train to the epoch's end. Returns its curves, and a checkpoint from between any two steps."""
+    checkpoints = []
+    curves = training.run_epoch(lambda: checkpoints.append(through_a_file(training.state_dict())))
+    return curves, checkpoints
+
+
 def assert_identical(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 

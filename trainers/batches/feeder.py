@@ -1,6 +1,6 @@
 """Turns image indices into a worker's augmented images and the whole batch's labels."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -16,14 +16,14 @@ from trainers.data.variations import POSE, POSE_CLASSES, UNLABELLED, class_label
 from trainers.identifiers import random_stream
 from trainers.worker import Worker
 
-Batches = Iterator[tuple[Tensor, Batch]]
+Batches = Generator[tuple[Tensor, Batch], None, None]
 
 
 class Feeder:
     """Decodes, augments and labels batches of one image set.
 
     Each method takes a `stream`, any JSON value that seeds its random draws: the same `stream`
-    gives the same batches.
+    gives the same batches. `skip` leaves out so many of the first, which are then not decoded.
     """
 
     def __init__(
@@ -53,33 +53,38 @@ class Feeder:
         batches: Sequence[NDArray[np.intp]],
         stream: object,
         evened: Sequence[Collection[str]] = (),
+        skip: int = 0,
     ) -> Batches:
         """Yield this rank's images and the whole batch's labels, for each batch of indices.
 
         `evened` names, for each batch, the augmentations whose levels are all made equally likely.
         """
-        for number, (indices, read) in enumerate(zip(batches, self._stream(batches), strict=True)):
+        left = batches[skip:]
+        for number, (indices, read) in enumerate(zip(left, self._stream(left), strict=True), skip):
             batch, positions = self._draw(
                 indices, (stream, number), evened[number] if evened else ()
             )
             yield self._augment(indices, read, batch, positions)
 
-    def feed_rebalanced(self, variations: Sequence[str], size: int, stream: object) -> Batches:
+    def feed_rebalanced(
+        self, variations: Sequence[str], size: int, stream: object, skip: int = 0
+    ) -> Batches:
         """A batch for each entry, in which every class of that variation is equally likely."""
         rng, order = random_stream(stream, "rebalanced"), np.array(variations)
         batches = np.empty((len(order), size), np.intp)
         for name in dict.fromkeys(variations):
             shape = ((order == name).sum(), size)
             batches[order == name] = rng.choice(len(self._identity), shape, p=self._chances(name))
-        return self.feed(list(batches), (stream, "rebalanced"), [[name] for name in variations])
+        evened = [[name] for name in variations]
+        return self.feed(list(batches), (stream, "rebalanced"), evened, skip)
 
     def feed_evenly(
-        self, count: int, size: int, augmentations: Collection[str], stream: object
+        self, count: int, size: int, augmentations: Collection[str], stream: object, skip: int = 0
     ) -> Batches:
         """Random batches, in which every level of these augmentations is equally likely."""
         rng, images = random_stream(stream, "evenly"), len(self._identity)
         batches = [rng.choice(images, size, replace=size > images) for _ in range(count)]
-        return self.feed(batches, (stream, "evenly"), [augmentations] * count)
+        return self.feed(batches, (stream, "evenly"), [augmentations] * count, skip)
 
     def _chances(self, variation: str) -> NDArray[np.float64] | None:
         """Sampling probabilities that balance the variation's classes. None for an augmentation."""

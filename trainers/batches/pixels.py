@@ -31,6 +31,9 @@ class Pixels(Dataset[Tensor]):
             self._cache = open_cache(images, size, worker.pixel_cache)
 
     def __getitem__(self, indices: NDArray[np.intp]) -> Tensor:
+        return self.read(indices)
+
+    def read(self, indices: NDArray[np.intp]) -> Tensor:
         """A batch as [B, S, S, 3]."""
         if self._all is not None:
             return torch.from_numpy(self._all[indices])

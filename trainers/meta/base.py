@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from analysis.errors import InputError
 from trainers.batches.feeder import Batches, Feeder
 from trainers.component import Context, LossComponent
@@ -21,12 +23,15 @@ class Epoch:
     train: Feeder
     meta: Feeder | None
     """Feeds `data.meta` or the held-out images. Every rank gets whole batches, not shards."""
+    done: int = 0
+    """How many of the `steps` were taken before the checkpoint that this epoch resumes from."""
 
     def meta_batches(self, size: int) -> Batches:
-        """For each step, random images of the meta set and their labels."""
+        """For each step still to take, random images of the meta set and their labels."""
         if self.meta is None:
             raise InputError("a meta set needs the class's `variations` or `images_held_out`")
-        return self.meta.feed_evenly(len(self.steps), size, (), (self.seed, self.steps.start))
+        stream = (self.seed, self.steps.start)
+        return self.meta.feed_evenly(len(self.steps), size, (), stream, self.done)
 
 
 class Meta(LossComponent):
@@ -59,3 +64,10 @@ class Meta(LossComponent):
     def curves(self) -> Mapping[str, float]:
         """What to log for the epoch that has just ended."""
         return {}
+
+    def curves_so_far(self) -> dict[str, Any]:
+        """What `curves` has gathered outside buffers, for a checkpoint within the epoch."""
+        return {}
+
+    def resume_curves(self, saved: dict[str, Any], device: torch.device) -> None:
+        """Take up what `curves_so_far` returned. It is called after `before_epoch`."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+import torch
 from pydantic import Field
 
 from trainers.component import Context
@@ -93,3 +94,9 @@ class MetaCW(Meta):
 
     def curves(self) -> dict[str, float]:
         return self._tally.curves()
+
+    def curves_so_far(self) -> dict[str, Any]:
+        return self._tally.state_dict()
+
+    def resume_curves(self, saved: dict[str, Any], device: torch.device) -> None:
+        self._tally.load_state_dict(saved, device)

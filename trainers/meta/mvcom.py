@@ -1,5 +1,6 @@
 """MvCoM: a class-volume margin, plus a meta-learned residual per variation."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -193,12 +194,15 @@ class MvCoM(Meta):
             warmup = min(1, self.context.epochs / 3)
         self._looking = [n for n in self._learning if n >= warmup * len(epoch.steps)]
         stream = (epoch.seed, "mvcom", epoch.steps.start)
+        first = epoch.steps.start + epoch.done
+        learned, looked = bisect_left(self._learning, first), bisect_left(self._looking, first)
+        names = list(self._classes)
         self._rebalanced = epoch.train.feed_rebalanced(
-            list(self._classes) * len(self._learning), self._size, stream
+            names * len(self._learning), self._size, stream, len(names) * learned
         )
         if epoch.meta is not None:
             size = self.settings.pool * self._size
-            self.pools = epoch.meta.feed_evenly(len(self._looking), size, self._classes, stream)
+            self.pools = epoch.meta.feed_evenly(len(self._looking), size, names, stream, looked)
 
     def forward(self, step: Step) -> Adjustment:
         margin = self.class_margins[step.batch.identity].to(step.features.dtype)
@@ -223,6 +227,12 @@ class MvCoM(Meta):
 
     def curves(self) -> dict[str, float]:
         return self._tally.curves()
+
+    def curves_so_far(self) -> dict[str, Any]:
+        return self._tally.state_dict()
+
+    def resume_curves(self, saved: dict[str, Any], device: torch.device) -> None:
+        self._tally.load_state_dict(saved, device)
 
     def offset(self, step: Step, margin: Tensor) -> Tensor:
         """What to subtract from the target cosine on top of the head's own margin.

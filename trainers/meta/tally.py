@@ -27,6 +27,16 @@ class Tally:
         members = (labels[:, None] == classes).to(residuals.dtype)
         self._by_class[variation] += torch.stack([residuals @ members, members.sum(0)])
 
+    def state_dict(self) -> dict[str, Any]:
+        scalars = {key: torch.stack(values) for key, values in self._scalars.items()}
+        return {"scalars": scalars, "by_class": dict(self._by_class)}
+
+    def load_state_dict(self, state: Mapping[str, Any], device: torch.device) -> None:
+        for key, values in state["scalars"].items():
+            self._scalars[key] = list(values.to(device))
+        for variation, table in state["by_class"].items():
+            self._by_class[variation] = table.to(device, copy=True)
+
     def curves(self) -> dict[str, float]:
         curves = {key: torch.stack(values).mean().item() for key, values in self._scalars.items()}
         for variation, table in self._by_class.items():

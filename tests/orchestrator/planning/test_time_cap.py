@@ -25,7 +25,9 @@ class Clock:
         by_formula(lambda *_: {"tmr": 0.8, "fpd": 0.3})(job, study)
         ends = range(self.minutes + 1, self.minutes + job.epoch + 1)
         epochs = [EpochRecord({"loss": 1}, {}, 60, self._start + 60 * end, "") for end in ends]
-        TrialFolder(Files(study.output), job.recipe.id).write_weights(MODEL, b"", epochs)
+        folder = TrialFolder(Files(study.output), job.recipe.id)
+        folder.delete(MODEL)
+        folder.write_weights(MODEL, b"", epochs)
         self.minutes += job.epoch
 
 

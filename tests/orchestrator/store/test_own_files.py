@@ -218,6 +218,7 @@ def test_biometric_data_is_private_unless_the_folder_is_shared(tmp_path, made_as
         folder.mkdir(parents=True)
         folder.chmod(made_as)
     names = ["frozen/a/0.npz", "trials/a/embeddings/1.npy", "trials/a/checkpoint-0001.pt"]
+    names.append("trials/a/checkpoint-0001-0000020.pt")
     usual = os.umask(umask)
     try:
         with hold_output(files):
