@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from analysis.errors import InputError, suggest
@@ -32,7 +31,7 @@ def read_table(
             frame = with_plain_columns(pd.read_parquet(path))
             for name in frame.select_dtypes(exclude=["number", "bool"]):
                 if column_key(name) in required:
-                    frame[name] = read_numbers(as_text(frame[name]).rename_axis("index"), set())
+                    frame[name] = read_numbers(frame[name].rename_axis("index"), set())
             return frame
         table, typed = TextTable(path), {}
         for name, cells in pd.concat(table.blocks(list(table.sample))).items():
@@ -53,11 +52,6 @@ def is_parquet(path: Path) -> bool:
     return path.is_file() and np.fromfile(path, np.uint8, 4).tobytes() == b"PAR1"
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    text = pa.array(column.astype("string") if column.dtype == object else column).cast("string")
-    return text.fill_null("").to_pandas().set_axis(column.index).rename(column.name)
-
-
 def with_plain_columns(table: pd.DataFrame) -> pd.DataFrame:
     """The table with every header as text, and with a named index turned into a column."""
     is_new = [name is not None and name not in table for name in table.index.names]
@@ -66,14 +60,10 @@ def with_plain_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write a table whose text no spreadsheet will run. `read_table` undoes the escaping."""
-
-    def escaped(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value
-
-    safe = frame.copy()
-    for column in frame.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = pd.Series(map(escaped, frame[column]), index=frame.index, dtype=object)
-    content = safe.rename(columns=escaped).to_csv(index=False, lineterminator="\r\n")
+    texts = dict.fromkeys(frame.select_dtypes(exclude=["number", "bool"]), object)
+    safe = frame.astype(texts).replace(f"^({_FORMULA})", r"'\1", regex=True)
+    safe = safe.rename(columns=lambda name: re.sub(f"^({_FORMULA})", r"'\1", str(name)))
+    content = safe.to_csv(index=False, lineterminator="\r\n")
     # Excel needs the byte order mark to read accents, and scripts are better off without it.
     path.write_bytes(content.encode("utf-8" if content.isascii() else "utf-8-sig"))
 

@@ -20,8 +20,14 @@ MAX_COLUMNS = 10_000
 # D stands for the decimal mark, and T for the other one. No leading zeros, because 007 is an id.
 _DIGITS = r"(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:[T ][0-9]{3})+)(?:[D][0-9]*)?|[D][0-9]+"
 _PATTERN = rf"[+-]?(?:(?:{_DIGITS})(?:[eE][+-]?[0-9]{{1,3}})?(?: ?%)?|[Ii]nf)"
-_IMAGE_FILE = re.compile(r".+\.(jpe?g|png)", re.IGNORECASE)
 NUMBER = {mark: _PATTERN.replace("D", mark).replace("T", other) for mark, other in (".,", ",.")}
+# Layouts whose header omits the first column: a header for it, their top lines, and a row's name.
+_UNNAMED_FIRST_COLUMNS = (
+    # CelebA's lists give the number of images, then the headers of all but the file names.
+    ("image_id", r"\A\s*\d+\s*\n.+\n+ *\S+\.", r"(?im)^ *(\S+\.(?:jpe?g|png))\s"),
+    # R quotes its headers and its row numbers, but no other numbers.
+    ("", r'(?m)^"\D.*\n+"\d', r'(?m)^"(\d+)"\s'),
+)
 
 
 class TextTable:
@@ -82,7 +88,8 @@ def number_marks(cell: str) -> str:
 
 def read_numbers(cells: pd.Series, in_use: set[str]) -> pd.Series:
     """Percentages become fractions. Where both marks fit, the one that the table uses decides."""
-    values = cells[~cells.isin(MISSING)].str.replace("\N{MINUS SIGN}", "-")
+    values = cells.dropna().astype(str)
+    values = values[~values.isin(MISSING)].str.replace("\N{MINUS SIGN}", "-")
     values = values.str.replace("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " ", regex=True)
     misfits = {mark: values[~values.str.fullmatch(pattern)] for mark, pattern in NUMBER.items()}
     mark = min(NUMBER, key=lambda mark: (len(misfits[mark]), in_use != {mark}))
@@ -135,8 +142,9 @@ def _header(text: str, separator: str, implied: Sequence[list[str]]) -> tuple[in
     place = next(place for place, (_, cells) in enumerate(rows) if len(cells) >= width)
     line, cells = rows[place]
     if place and len(rows[place - 1][1]) == width - 1 and any(map(number_marks, cells)):
-        if separator in " \t" and (first := _unnamed_first_column(text, rows, place)) is not None:
-            return rows[place - 1][0], [first, *rows[place - 1][1]]
+        for first, top, row_name in _UNNAMED_FIRST_COLUMNS if separator in " \t" else ():
+            if re.search(top, text) and len(set(re.findall(row_name, text))) == len(rows[place:]):
+                return rows[place - 1][0], [first, *rows[place - 1][1]]
         raise InputError(f"line {line} has {width} values for {width - 1} headers.")
     for header in implied if separator == " " else ():
         if len(header) == width and (number_marks(cells[-1]) or cells[-1] == "nan"):
@@ -144,17 +152,3 @@ def _header(text: str, separator: str, implied: Sequence[list[str]]) -> tuple[in
     if sum(bool(number_marks(cell)) for cell in cells) > len(cells) / 2:
         raise InputError(f"line {line} holds numbers where the header should be. Name each column.")
     return line, cells
-
-
-def _unnamed_first_column(text: str, rows: list[tuple[int, list[str]]], place: int) -> str | None:
-    """A header for the first column, if that is surely the one that the row above `place` omits."""
-    firsts = [cells[0] for _, cells in rows[place:]]
-    if len(set(firsts)) < len(firsts):
-        return None
-    # CelebA's lists give the number of images, then the headers of all but the file names.
-    if place == 2 and "".join(rows[0][1]).isdecimal() and all(map(_IMAGE_FILE.fullmatch, firsts)):
-        return "image_id"
-    # R quotes its headers and its row numbers, but no other numbers.
-    lines = text.split("\n")
-    are_quoted = all(lines[line - 1].startswith('"') for line, _ in rows[place - 1 : place + 1])
-    return "" if are_quoted and all(map(str.isdecimal, firsts)) else None

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from analysis.io.tables import as_text, is_parquet, with_plain_columns
+from analysis.io.tables import is_parquet, with_plain_columns
 from analysis.io.text_lists import reading
 from analysis.io.text_table import TextTable, read_numbers
 
@@ -40,8 +40,10 @@ class ScoreTable:
         for block in self._blocks(list(dict.fromkeys([*numbers, *texts]))):
             start = 0 if self.place == "line" else 1 + sum(map(len, parts))
             block.index = (block.index + start).rename(self.place)
-            columns = {name: pa.array(as_text(block[name])).dictionary_encode() for name in texts}
-            columns |= {name: _floats(block[name], self._marks) for name in numbers}
+            columns = {name: _floats(block[name], self._marks) for name in numbers}
+            for name in texts:
+                cells = block[name].astype("string") if block[name].dtype == object else block[name]
+                columns[name] = pa.array(cells).cast("large_utf8").fill_null("").dictionary_encode()
             parts.append(pa.table(columns | {"": block.index.to_numpy()}))
         return pa.concat_tables(parts).to_pandas().set_index("").rename_axis(self.place)
 
@@ -54,8 +56,7 @@ def open_table(source: Path | pd.DataFrame) -> Iterator[ScoreTable]:
 
 def _floats(cells: pd.Series, marks: set[str]) -> pa.Array:
     with suppress(pa.ArrowException):  # plain numbers, the usual case, are simply cast
-        if "," not in marks:
-            return pa.array(cells).cast(pa.float64())
-        if not cells.str.contains(".", regex=False).any():
-            return pa.array(cells.str.replace(",", ".")).cast(pa.float64())
-    return pa.array(read_numbers(as_text(cells), marks).astype(float))
+        # Beside decimal commas a point may mark thousands, so it is made to fail the cast.
+        plain = cells.str.replace(".", "?").str.replace(",", ".") if "," in marks else cells
+        return pa.array(plain).cast(pa.float64())
+    return pa.array(read_numbers(cells, marks).astype(float))

@@ -123,3 +123,23 @@ def test_names_are_equal_whatever_their_case_spaces_and_unicode_form():
 def test_what_is_missing_and_what_only_looks_so():
     assert all(map(is_missing, ["", " NA ", "n/a", "#N/A", "NaN", "<NA>", "NULL", "-", "?"]))
     assert not any(map(is_missing, ["Na", "Nan", "none", "0", "unknown"]))
+
+
+def test_only_text_is_escaped_in_a_column_of_any_type(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "kind": pd.Categorical(["=a", "b", None]),
+            "mixed": [-0.5, "\xa0-x", None],
+            "count": pd.Series([-1, 2, None], dtype=object),
+        }
+    )
+    write_csv(frame, path := tmp_path / "out.csv")
+    assert path.read_text("utf-8-sig") == "kind,mixed,count\n'=a,-0.5,-1\nb,'\xa0-x,2\n,,\n"
+
+
+@pytest.mark.parametrize("kind", ["string", "category"])
+def test_numbers_that_a_parquet_file_holds_as_text_are_read(tmp_path, kind):
+    frame = pd.DataFrame({"tmr": ["0.5", None, "n/a"], "fpd": None}).astype({"tmr": kind})
+    frame.to_parquet(path := tmp_path / "table.parquet")
+    table = read_table(path, numeric=["tmr", "fpd"])
+    np.testing.assert_array_equal(table, [[0.5, np.nan], [np.nan] * 2, [np.nan] * 2])

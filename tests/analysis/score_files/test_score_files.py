@@ -310,3 +310,9 @@ def test_camel_case_headers_name_the_two_ends_of_a_pair(read, header):
     pairs = read(f"score,{header}\n0.9,EU,EU,1,1\n0.1,EU,EU,1,2\n0.8,US,US,3,3\n0.2,US,US,3,4\n")
     assert pairs.group_names == ("EU", "US")
     assert pairs.mated.tolist() == [True, False, True, False]
+
+
+def test_a_point_among_decimal_commas_is_not_taken_for_one(read):
+    rows = ["0,75;1", "0,25;0"] * 100
+    pairs = read("\n".join(["score;label", *rows, *["1.234;1"] * 200]))
+    assert set(pairs.scores) == {0.25, 0.75, 1234}
