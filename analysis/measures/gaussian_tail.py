@@ -6,8 +6,6 @@ ranks by its mean with the band's FPD. No verdict uses it.
 """
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import ndtr
 
 from analysis.measures.fairness import spreads
 from analysis.measures.histograms import Histograms
@@ -15,6 +13,10 @@ from analysis.measures.histograms import Histograms
 
 def gaussian_fpd(histograms: Histograms, fmr: float) -> float | None:
     """None with fewer than two groups that have impostor pairs."""
+    # These are slow to import, which one system's audit should not cost.
+    from scipy.optimize import brentq
+    from scipy.special import ndtr
+
     counts, edges = histograms.impostor[histograms.impostor.any(axis=1)], histograms.edges
     if len(counts) < 2:
         return None

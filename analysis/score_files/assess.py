@@ -35,10 +35,11 @@ def assess_pairs(
     if (fmr is None) == (threshold is None):
         raise ValueError("give either an fmr or a threshold")
     # Ranks give the same rates as the scores, and fill a histogram evenly whatever their scale.
-    values = np.unique(scores).astype(np.float64)
+    values, repeats = np.unique(scores.astype(np.float64, copy=False), return_counts=True)
     rank_range = (0.0, float(len(values)))
     ranks = np.empty(len(scores))
-    ranks[np.argsort(scores)] = np.searchsorted(values, np.sort(scores))
+    ranks[np.argsort(scores)] = np.repeat(np.arange(len(values)), repeats)
+    del repeats
     left: NDArray[np.integer]
     right: NDArray[np.integer]
     if identities is None:

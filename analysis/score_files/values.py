@@ -122,8 +122,9 @@ def shared_codes(table: pd.DataFrame, ends: Ends) -> tuple[list[NDArray[np.int32
     """Number the columns' names in sorted order, so that the order of the rows has no effect."""
     words = [table[name].cat.categories for name in ends]
     spelled = words[0].append(words[1:])
-    keys = [None if is_missing(word) else name_key(word) for word in spelled.tolist()]
-    code, _ = pd.factorize(pd.Series(keys, dtype="string"), sort=True)
+    spelling, distinct = spelled.factorize()
+    keys = [None if is_missing(word) else name_key(word) for word in distinct.tolist()]
+    code = pd.factorize(pd.Series(keys, dtype="string"), sort=True)[0][spelling]
     # Of several spellings, the most frequent is shown.
     uses = np.concatenate([table[name].value_counts(sort=False) for name in ends])
     order = np.argsort(-uses, kind="stable")

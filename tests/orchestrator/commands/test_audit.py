@@ -130,4 +130,5 @@ def test_bad_flags_name_their_fix(tmp_path, flags, message):
 
 
 def test_an_audit_loads_no_training_library(table, saved):
-    assert "TMR" in command_without(["torch", "ray", "mlflow", "matplotlib"], "audit", saved(table))
+    slow_to_import = ["torch", "ray", "mlflow", "matplotlib", "scipy.optimize", "scipy.special"]
+    assert "TMR" in command_without(slow_to_import, "audit", saved(table))
