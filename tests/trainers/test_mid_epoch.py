@@ -86,6 +86,17 @@ def test_the_batches_of_steps_already_taken_are_not_read(monkeypatch):
     assert reads == expected
 
 
+@pytest.mark.filterwarnings("ignore:This process")
+def test_loaders_resume_a_meta_learners_three_streams(monkeypatch):
+    make = partial(make_meta_training, {"meta.warmup": 0} | SMALL_BATCHES, pixel_cache=0)
+    curves, checkpoints = checkpoints_of_an_epoch(whole := make())
+    monkeypatch.setattr("trainers.batches.pixels.IN_PROCESS_BYTES", 0)
+    resumed = make(loaders=2)
+    resumed.load_state_dict(checkpoints[1])
+    assert resumed.run_epoch() == curves
+    assert_identical(weights(resumed), weights(whole))
+
+
 class Stateless(fairsweep.Weighting):
     def forward(self, batch):
         return 1 + batch.group

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from trainers.data.image_set import ImageSet
 from trainers.identifiers import digest
+from trainers.memory import memory_limit
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class PixelCache:
@@ -41,7 +41,7 @@ def open_cache(images: ImageSet, size: int, limit: int | None) -> PixelCache | N
     `limit` is the bytes that all sets' caches may take together. None means half the memory.
     """
     needed = len(images) * (1 + 3 * size**2)
-    limit = _memory() // 2 if limit is None else limit
+    limit = memory_limit() // 2 if limit is None else limit
     folder = Path(tempfile.gettempdir(), f"fairsweep-pixels-{os.getuid()}")
     if needed > limit:
         return None
@@ -72,11 +72,3 @@ def _evict(folder: Path, room: int) -> None:
         room -= file.stat().st_size
         if room < 0:
             file.unlink()
-
-
-def _memory() -> int:
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    try:
-        return min(total, int(_CONTAINER_LIMIT.read_text()))
-    except (OSError, ValueError):
-        return total

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
+from trainers.batches.loaders import read_ahead
 from trainers.batches.pixel_cache import open_cache
 from trainers.data.image_set import ImageSet
 from trainers.worker import Worker
@@ -18,7 +18,7 @@ IN_PROCESS_BYTES = 1 << 28
 _decoded: OrderedDict[tuple[str, int], NDArray[np.uint8]] = OrderedDict()
 
 
-class Pixels(Dataset[Tensor]):
+class Pixels:
     """Reads batches of decoded images: from memory, the pixel cache, or the files themselves."""
 
     def __init__(self, images: ImageSet, size: int, worker: Worker, reread: bool) -> None:
@@ -30,35 +30,21 @@ class Pixels(Dataset[Tensor]):
         elif reread:
             self._cache = open_cache(images, size, worker.pixel_cache)
 
-    def __getitem__(self, indices: NDArray[np.intp]) -> Tensor:
-        return self.read(indices)
-
-    def read(self, indices: NDArray[np.intp]) -> Tensor:
+    def read(self, indices: NDArray[np.intp]) -> NDArray[np.uint8]:
         """A batch as [B, S, S, 3]."""
         if self._all is not None:
-            return torch.from_numpy(self._all[indices])
+            return self._all[indices]
         if self._cache is not None:
-            return torch.from_numpy(self._cache.read(indices))
-        return torch.from_numpy(self._images.read(indices, self._size))
+            return self._cache.read(indices)
+        return self._images.read(indices, self._size)
 
     def stream(self, batches: Sequence[NDArray[np.intp]]) -> Iterator[Tensor]:
         """Batches in order, read ahead by other processes if the set is not in memory."""
         pinned = self._worker.device.type == "cuda"
-        if self._all is not None or not self._worker.loaders:
-            return (self[batch].pin_memory() if pinned else self[batch] for batch in batches)
-        return iter(
-            DataLoader(
-                self,
-                sampler=batches,
-                batch_size=None,
-                num_workers=self._worker.loaders,
-                pin_memory=pinned,
-                # Forked, so that the loaders share the index and the cache's mapping.
-                multiprocessing_context="fork",
-                # A separate generator, so that loading does not advance the run's random state.
-                generator=torch.Generator(),
-            )
-        )
+        if self._all is None and self._worker.loaders:
+            return read_ahead(self.read, batches, self._size, self._worker.loaders, pinned)
+        tensors = (torch.from_numpy(self.read(batch)) for batch in batches)
+        return (tensor.pin_memory() if pinned else tensor for tensor in tensors)
 
 
 def as_input(pixels: Tensor, device: torch.device) -> Tensor:

@@ -34,7 +34,7 @@ class CudaGraph:
 
     def record(self, work: Callable[[], Losses]) -> Losses:
         """Capture the work without running it. Each replay writes into the tensors returned."""
-        # The data loader's thread pins memory during capture, which the default mode forbids.
+        # In the default mode, a CUDA call by any other thread would spoil the capture.
         capture = torch.cuda.graph(
             self._graph, stream=self._stream, capture_error_mode="thread_local"
         )

@@ -105,9 +105,10 @@ def test_a_fault_in_validation_costs_no_training(tmp_path, monkeypatch):
     assert next(planner.plan().trials()).status == "finished"
 
 
-@pytest.mark.filterwarnings("ignore:This (process|DataLoader)")
+@pytest.mark.filterwarnings("ignore:This process")
 @pytest.mark.parametrize("loaders", [0, 1])
-def test_a_changed_image_is_named_as_a_fault_of_storage(tmp_path, loaders):
+def test_a_changed_image_is_named_as_a_fault_of_storage(tmp_path, monkeypatch, loaders):
+    monkeypatch.setattr("trainers.batches.pixels.IN_PROCESS_BYTES", 0)
     images = opened(write_faces(tmp_path, face_names()))
     write(tmp_path / "B/b1/0.png", b"cut")
     with pytest.raises(InputError) as caught:

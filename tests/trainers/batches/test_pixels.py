@@ -14,7 +14,7 @@ from trainers.worker import Worker
 BATCHES = [np.array([5, 0, 5, 9]), np.array([3, 9, 70, 1])]
 EXPECTED = [torch.from_numpy(TRAIN_IMAGES.read(batch, 8)) for batch in BATCHES]
 
-pytestmark = pytest.mark.filterwarnings("ignore:This (process|DataLoader)")
+pytestmark = pytest.mark.filterwarnings("ignore:This process")
 
 
 @pytest.fixture(autouse=True)
