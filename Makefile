@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 # The tests start Python many times, which is slower where it may not keep its bytecode.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 8
 
-.PHONY: install demo test test-all lint docs
+.PHONY: install demo test test-all drills lint docs
 
 install: $(INSTALLED)
 
@@ -21,10 +21,14 @@ demo: install
 	$(BIN)/python -m orchestrator.sweep ablation.yaml
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not drill'
 
 test-all: install
-	$(PYTEST)
+	$(PYTEST) -m 'not drill'
+
+# One at a time, since each starts a cluster.
+drills: install
+	$(PYTEST) -n 0 -m drill tests/drills
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,6 +14,10 @@ class StorageError(OSError):
     """A sweep cannot store its work. Commands print the message and exit with status 1."""
 
 
+class ClusterError(RuntimeError):
+    """The machines cannot run a sweep. Commands print the message and exit with status 1."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence offering the nearest valid name, or all of them when none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in valid}

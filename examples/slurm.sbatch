@@ -5,7 +5,7 @@
 #
 #SBATCH --job-name=fairsweep
 #SBATCH --nodes=1
-#SBATCH --gpus=4
+#SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=32
 #SBATCH --time=24:00:00
 #SBATCH --requeue

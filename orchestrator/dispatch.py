@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from analysis.errors import InputError
+from analysis.errors import ClusterError, InputError
 from orchestrator.console import format_bytes
 from orchestrator.jobs.job import Job
 from orchestrator.outputs.status_file import write_status
 from orchestrator.planning import eviction, time_cap
+from orchestrator.planning.cpu_guard import refuse_days_on_cpus
 from orchestrator.planning.plan import CellPlan, Trial
 from orchestrator.planning.planner import Planner
 from orchestrator.planning.search import propose
@@ -17,6 +18,9 @@ from orchestrator.store.failure import Failure
 from orchestrator.store.records import Proposal
 from orchestrator.sweep_progress import Progress
 from orchestrator.tracking.tracker import Tracker
+
+# Trials in a row that the machines must defeat, before the sweep takes them all for broken.
+_DEFEATS_UNTIL_STOP = 3
 
 log = logging.getLogger("fairsweep")
 
@@ -55,7 +59,12 @@ class Dispatcher:
             _Chore(tracker.update_fronts, 10),
         ]
         self._warned_of_limit, self._granted_share = False, 0.0
+        # The trials that machines have failed for good, since a job last succeeded.
+        self._defeated: list[Trial] = []
         self._replan()
+
+    def check_cpus_suffice(self, trials_at_a_time: int, cores_each: int) -> None:
+        refuse_days_on_cpus(self._plan, trials_at_a_time, cores_each)
 
     def next_job(self) -> Job | None:
         while not (trial := self._first_idle(self._plan.ready())):
@@ -72,7 +81,8 @@ class Dispatcher:
         self._tracker.update(self._plan, self._running)
         return trial.job
 
-    def job_ended(self, job: Job, failure: Failure | None) -> None:
+    def job_ended(self, job: Job, failure: Failure | None) -> bool:
+        """Returns whether the trial has failed for the rest of this sweep."""
         started = self._running.pop(job.recipe.id)
         if failure is not None and failure.cause == "disk_full":
             # Every other trial would fail too, and a search would take that for a result.
@@ -90,7 +100,29 @@ class Dispatcher:
         if failure is not None:
             self._record_failure(self._planner.again(started), failure)
         self._replan()
-        self._progress.ended(self._planner.again(started), failure)
+        ended = self._planner.again(started)
+        self._progress.ended(ended, failure)
+        self._keep_within_disk_limit()
+        if failure is None:
+            self._defeated.clear()
+        elif ended.failure and failure.is_machines:
+            self._stop_if_machines_are_broken(ended, failure)
+        return ended.failure is not None
+
+    def _stop_if_machines_are_broken(self, trial: Trial, failure: Failure) -> None:
+        """Going on would spend the searches' budgets on proposals that learn from nothing."""
+        self._defeated.append(trial)
+        cells = {each.cell for each in self._defeated}
+        # One cell's code may crash its workers, which is no reason to stop the others.
+        is_everywhere = len(cells) >= min(2, len(self._planner.study.cells))
+        if len(self._defeated) >= _DEFEATS_UNTIL_STOP and is_everywhere:
+            raise ClusterError(
+                f"the sweep stopped, because {len(self._defeated)} trials in a row failed wherever "
+                f"they ran. The last, {trial.name}: {failure.message}. `fairsweep check` tests "
+                "each node. Mend that, and run the same command to go on."
+            )
+
+    def _keep_within_disk_limit(self) -> None:
         if (
             excess := eviction.evict(self._plan, self._records, self._running)
         ) and not self._warned_of_limit:
@@ -156,6 +188,7 @@ class Dispatcher:
             invocation=self._planner.invocation,
             resources=self._planner.resources,
             epochs=len(state.epochs),
+            steps=state.steps,
             measured=len(state.measures),
             lacking=trial.lacking,
             time=time.time(),

@@ -65,6 +65,11 @@ class Progress:
         self._last_line[trial.recipe.id] = time.monotonic()
         if not console.is_interactive:
             verb = f"resumed after epoch {done}" if done else "started"
+            verb = (
+                f"resumed after step {steps} of epoch {done + 1}"
+                if (steps := trial.state.steps)
+                else verb
+            )
             verb = "scoring" if done >= trial.goal else verb
             log.info(f"{_clock()} {trial.name}: {verb}{_values(trial)}")
 
@@ -82,7 +87,8 @@ class Progress:
         self._tell_notices(trial.state.epochs)
         self._bars.remove_task(self._tasks.pop(trial.recipe.id))
         del self._last_line[trial.recipe.id]
-        self._done += 1
+        # A run that starts again is still one run.
+        self._done += failure is None or not trial.job
         self.remaining(self._waiting)
         if failure is not None:
             outcome = f"failed: {failure.message}" + (" (it will be retried)" if trial.job else "")

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -16,6 +17,14 @@ def wait_for_port(port: int, process: subprocess.Popen[bytes]) -> None:
                 return
         time.sleep(0.2)
     raise RuntimeError(f"{process.args!r} did not start")
+
+
+def wait_until(condition: Callable[[], object], seconds: float = 300) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"it did not happen in {seconds} seconds")
+        time.sleep(0.2)
 
 
 def end_tree(process: subprocess.Popen[bytes]) -> None:

@@ -33,10 +33,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_cores():
-    """Test processes run side by side, so each takes one thread, and none gives way to another."""
+    """Test processes run side by side, so each takes one thread."""
     with pytest.MonkeyPatch.context() as patch, threadpool_limits(1):
         patch.setenv("OMP_NUM_THREADS", "1")
-        patch.setenv("RAY_worker_niceness", "0")
         yield
 
 

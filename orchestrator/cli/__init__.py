@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from analysis.errors import InputError, StorageError
+from analysis.errors import ClusterError, InputError, StorageError
 from orchestrator.cli import flags
 from orchestrator.cli.audit import audit
 from orchestrator.cli.contexts import notices_apart, quick_imports
@@ -105,6 +105,17 @@ def plan(
 
     with notices_apart(as_json):
         plan.run(file, overrides or (), output, as_json)
+
+
+@app.command(cls=LocalPaths)
+def check(
+    file: flags.StudyFile, overrides: flags.Overrides = None, output: flags.Output = None
+) -> None:
+    """Try the data, GPUs, network, output and a few steps, on each node that would train."""
+    with quick_imports():
+        from orchestrator.commands import check
+
+    raise typer.Exit(check.run(file, overrides or (), output))
 
 
 @app.command(cls=LocalPaths)
@@ -236,6 +247,6 @@ def main(command: Callable[[], object] = app) -> None:
     show_log()
     try:
         command()
-    except (InputError, StorageError) as error:
+    except (InputError, StorageError, ClusterError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else 1)

@@ -15,15 +15,18 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, worker
 
-from analysis.errors import InputError, reason_of
+from analysis.credentials import without_credentials
+from analysis.errors import ClusterError, InputError, reason_of
+from orchestrator.cluster import ray_internals
 
 # Ray's token loader keeps the first token that it sees, so one serves the whole process.
 _PRIVATE_TOKEN = secrets.token_hex(32)
 # Ray puts sockets in its folder, and their paths may not exceed 107 bytes.
 _MAX_TEMPORARY_ROOT = 20
 _API_SERVER = "RAY_API_SERVER_ADDRESS"
+# Ray lowers its workers' priority to 15, which on a busy machine leaves them almost no time.
+_NORMAL_PRIORITY = {"RAY_worker_niceness": "0"}
 
 
 def is_private() -> bool:
@@ -42,6 +45,8 @@ def connect(needs_dashboard: bool) -> Iterator[None]:
                 _start_private(stack, needs_dashboard)
             else:
                 _join(stack)
+        for noisy in ("ray", "ray.tune", "ray.train"):
+            logging.getLogger(noisy).setLevel(logging.CRITICAL)
         yield
 
 
@@ -59,28 +64,23 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-@contextmanager
-def _patched(module: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(module, name)
-    setattr(module, name, value)
-    try:
-        yield
-    finally:
-        setattr(module, name, before)
-
-
 def _join(stack: ExitStack) -> None:
     address = os.environ["RAY_ADDRESS"]
-    if address.startswith("http"):
+    if "://" in address:
+        kind = "for Ray Client" if address.startswith("ray://") else "a job server"
         raise InputError(
-            f"RAY_ADDRESS is a job server, {address}. Start the sweep with `ray job submit`, or "
-            "unset RAY_ADDRESS to run it on this machine."
+            f"RAY_ADDRESS is {kind}, {without_credentials(address)}, but fairsweep must run on one "
+            "of the cluster's nodes. Start it with `ray job submit`, or unset RAY_ADDRESS to run "
+            "it on this machine."
         )
-    # Without this, Ray Train's clean-up guesses the cluster, and may leak the workers' resources.
-    variables = {} if _API_SERVER in os.environ else {_API_SERVER: address}
+    # Without the first, Ray Train's clean-up guesses the cluster, and may leak workers' resources.
+    defaults = {_API_SERVER: address, **_NORMAL_PRIORITY}
+    # Ray refuses a variable that the job's own runtime environment sets too.
+    variables = {name: value for name, value in defaults.items() if name not in os.environ}
     try:
         _initialise(stack, address=address, runtime_env={"env_vars": variables})
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+    # What Ray raises for a wrong address, token or version ranges from ValueError to Exception.
+    except Exception as error:
         reason = reason_of(error, 500)
         raise InputError(f"cannot join the Ray cluster at {address}: {reason}") from error
 
@@ -94,38 +94,45 @@ def _start_private(stack: ExitStack, needs_dashboard: bool) -> None:
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     variables = {
         # In this mode, made for laptops, every Ray server listens on loopback only.
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         _API_SERVER: f"http://127.0.0.1:{port}",
         # Workers started ahead of time lack the job's environment, and are never used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
+        **{name: os.environ.get(name, value) for name, value in _NORMAL_PRIORITY.items()},
         **_token_variables(),
     }
     stack.enter_context(environment(variables))
-    stack.enter_context(_patched(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    stack.enter_context(ray_internals.loopback_only())
 
     # Ray asks the Azure, Google and AWS metadata services who they are, even with statistics
     # off, unless this file is in its home folder. So its servers get a home of their own.
     (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     home = str(Path.home())
     with environment({"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
-        _initialise(
-            stack,
-            address="local",
-            num_cpus=_usable_cpus(),
-            include_dashboard=needs_dashboard,
-            dashboard_host="127.0.0.1",
-            dashboard_port=port,
-            runtime_env={"env_vars": {"HOME": home}},
-            _temp_dir=str(folder),
-        )
+        try:
+            _initialise(
+                stack,
+                address="local",
+                num_cpus=_usable_cpus(),
+                include_dashboard=needs_dashboard,
+                dashboard_host="127.0.0.1",
+                dashboard_port=port,
+                runtime_env={"env_vars": {"HOME": home}},
+                **ray_internals.temporary_folder_option(str(folder)),
+            )
+        # Ray raises a plain Exception when its start times out.
+        except Exception as error:
+            raise ClusterError(
+                f"Ray did not start on this machine: {reason_of(error, 500).rstrip('.')}. If the "
+                "machine is very busy, run the same command again."
+            ) from error
 
 
 def _initialise(stack: ExitStack, **arguments: Any) -> None:
-    # Ray prints a paragraph for each dead worker whatever it is told. We report those ourselves.
-    stack.enter_context(_patched(worker, "print_to_stdstream", lambda *_, **__: None))
+    stack.enter_context(ray_internals.silent_about_dead_workers())
     stack.callback(ray.shutdown)
     handler = signal.getsignal(signal.SIGTERM)
     ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **arguments)

@@ -1,121 +1,105 @@
-"""Checks, before any training, that every node that may train sees the data and the output."""
+"""Checks every node that may train, before a sweep starts anything on it."""
 
-import importlib.util
-import sys
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from analysis.credentials import without_credentials
 from analysis.errors import InputError, name_some
 from orchestrator.cluster.capacity import Request
+from orchestrator.cluster.nodes import Node, live_nodes, only_on, own_node
+from orchestrator.jobs import node_checks
 from orchestrator.store.files import Files
-from search_spaces.data.data_checks import named_sets
-from search_spaces.data.references import files_of
-from search_spaces.study import Study
-from trainers import registry
-from trainers.assembly import named_components
-from trainers.backbones.pretrained import source_of
-from trainers.recipe import stage_settings
 
 _SECONDS_TO_ANSWER = 300
-# A shared file system may show a new file a little late.
-_SECONDS_TO_APPEAR = 5
+# What is wrong with a node's paths or software, and what with its hardware.
+_Problems = tuple[list[str], list[str]]
 
 
-def check_nodes(study: Study, files: Files, request: Request) -> None:
-    own = ray.get_runtime_context().get_node_id()
-    nodes = [
-        node
-        for node in ray.nodes()
-        if node["Alive"] and node["NodeID"] != own and request.workers_on([node["Resources"]])
-    ]
-    if not nodes:
-        return
-    probe = f".probe-{uuid.uuid4().hex[:8]}"
-    paths, modules = _needs(study)
-    check = ray.remote(num_cpus=0, max_retries=0)(_problems)
-    files.write(probe, b"")
+def unfit_nodes(
+    nodes: Sequence[Node], request: Request, needs: node_checks.Needs, files: Files
+) -> dict[str, str]:
+    """The nodes with faulty hardware, by id, each with its problem.
+
+    It refuses to go on if the others cannot hold a trial, or if a node lacks a path: that is a
+    mistake in the set-up, which would leave most of a cluster unused.
+    """
+    candidates = [node for node in nodes if request.workers_on([node])]
+    check, on_gpus = ray.remote(num_cpus=0, max_retries=0)(_problems), bool(request.gpus)
+    found: dict[Node, _Problems] = {
+        node: ([], _hardware(on_gpus)) for node in candidates if node.id == own_node()
+    }
+    if others := [node for node in candidates if node not in found]:
+        with probe_in(files) as probe:
+            answers = [
+                check.options(label_selector=only_on(node.id)).remote(needs, files, probe, on_gpus)
+                for node in others
+            ]
+            deadline = time.monotonic() + _SECONDS_TO_ANSWER
+            for node, answer in zip(others, answers, strict=True):
+                found[node] = _wait_for(answer, node, deadline)
+    if set_up := _describe({node: problems for node, (problems, _) in found.items()}):
+        raise InputError(
+            f"{set_up}. Every node needs the same paths: use a shared folder, or S3 for the output."
+        )
+    faulty = {node: problems for node, (_, problems) in found.items() if problems}
+    if not request.trials_on(node for node in candidates if node not in faulty):
+        hint = " `resources.gpus: 0` trains on CPUs." if on_gpus else ""
+        raise InputError(f"{_describe(faulty)}. No other nodes can hold {request}.{hint}")
+    return {node.id: "; ".join(problems) for node, problems in faulty.items()}
+
+
+@contextmanager
+def probe_in(files: Files) -> Iterator[str]:
+    """The name of a new file in the output, for the nodes to look for."""
+    files.write(probe := f".probe-{uuid.uuid4().hex[:8]}", b"")
     try:
-        answers = [
-            check.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(files, probe, paths, modules, study.file.parent)
-            for node in nodes
-        ]
-        found: dict[str, list[str]] = {}
-        for node, answer in zip(nodes, answers, strict=True):
-            for problem in _wait_for(answer):
-                found.setdefault(problem, []).append(node["NodeManagerHostname"])
+        yield probe
     finally:
         files.delete(probe)
-    if found:
-        lines = (f"node(s) {name_some(hosts)} {problem}" for problem, hosts in found.items())
-        raise InputError(
-            f"{'; '.join(lines)}. Every node needs the same paths: use a shared folder, or S3 "
-            "for the output."
-        )
 
 
-def _needs(study: Study) -> tuple[list[Path], list[str]]:
-    """Files and plug-in modules. Of each data set, its first and last image stand for it all."""
-    paths = [file for images in named_sets(study.data).values() for file in images.sample_files()]
-    paths += [file for reference in study.references.values() for file in files_of(reference)]
-    trials = [cell.settings(corner) for cell in study.cells for corner in cell.corners()]
-    trials += filter(None, map(stage_settings, list(trials)))
-    paths += {Path(settings["weights"]) for settings in trials if settings["weights"]}
-    paths += {model.path for model in map(source_of, trials) if model}
-    names = {name for settings in trials for _, name in named_components(settings).values()}
-    return paths, sorted({name.partition(":")[0] for name in names if registry.is_plug_in(name)})
+def last_line(error: Exception) -> str:
+    """Ray's errors are tracebacks, which end with the cause."""
+    return without_credentials(str(error).strip().rpartition("\n")[2])[:300]
 
 
-def _wait_for(answer: Any) -> list[str]:
+def _problems(needs: node_checks.Needs, files: Files, probe: str, on_gpus: bool) -> _Problems:
+    paths = node_checks.output_problems(files, probe) + node_checks.input_problems(needs)
+    return paths, _hardware(on_gpus)
+
+
+def _hardware(on_gpus: bool) -> list[str]:
+    return node_checks.gpu_problems() if on_gpus else []
+
+
+def _wait_for(answer: Any, node: Node, deadline: float) -> _Problems:
+    while not ray.wait([answer], timeout=1)[0]:
+        # Ray would keep the task waiting for a node that has gone. That one trains nothing either.
+        is_gone = node not in live_nodes()
+        if is_gone or time.monotonic() > deadline:
+            ray.cancel(answer, force=True)
+            return [], [] if is_gone else [f"did not answer in {_SECONDS_TO_ANSWER} seconds"]
     try:
-        return ray.get(answer, timeout=_SECONDS_TO_ANSWER)
-    # A node that has just died will train nothing either.
+        return ray.get(answer)
     except (
         ray.exceptions.NodeDiedError,
         ray.exceptions.TaskUnschedulableError,
         ray.exceptions.WorkerCrashedError,
     ):
-        return []
+        return [], []
     except ray.exceptions.RayError as error:
-        reason = without_credentials(str(error).strip().rpartition("\n")[2])
-        return [f"cannot run fairsweep ({reason[:200]})"]
+        return [f"cannot run fairsweep ({last_line(error)})"], []
 
 
-def _problems(
-    files: Files, probe: str, paths: Sequence[Path], modules: Sequence[str], plugin_folder: Path
-) -> list[str]:
-    problems = list(_output_problems(files, probe))
-    for path in paths:
-        try:
-            path.open("rb").close()
-        except OSError as error:
-            problems.append(f"cannot read {path} ({error.strerror})")
-            break
-    sys.path.append(str(plugin_folder))
-    return problems + [
-        f"cannot import the plug-in module {module}"
-        for module in modules
-        if importlib.util.find_spec(module.partition(".")[0]) is None
-    ]
-
-
-def _output_problems(files: Files, probe: str) -> Iterator[str]:
-    deadline = time.monotonic() + _SECONDS_TO_APPEAR
-    try:
-        while not files.exists(probe):
-            if time.monotonic() > deadline:
-                yield f"cannot see the driver's files in {files.describe()}"
-                return
-            time.sleep(0.5)
-        files.write(reply := f"{probe}-{uuid.uuid4().hex[:8]}", b"")
-        files.delete(reply)
-    except OSError as error:
-        yield f"cannot write to {files.describe()} ({error.strerror or error})"
+def _describe(problems_by_node: Mapping[Node, Sequence[str]]) -> str:
+    nodes = defaultdict(list)
+    for node, problems in problems_by_node.items():
+        for problem in problems:
+            nodes[problem].append(node.name)
+    return "; ".join(f"node(s) {name_some(names)} {problem}" for problem, names in nodes.items())

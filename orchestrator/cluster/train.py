@@ -1,21 +1,19 @@
 """Runs a job on the workers of a Ray Train `TorchTrainer`."""
 
 import tempfile
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
 import ray.train
 from ray.train.backend import Backend
+from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from torch import distributed
 
-from orchestrator.cluster.capacity import Request
-from orchestrator.cluster.worker_setup import lost_worker, make_worker
-from orchestrator.jobs.faults import as_failure
-from orchestrator.jobs.job import Job, Workspace
-from orchestrator.jobs.run import run_job
+from orchestrator.cluster.attempt import Attempt, lost_worker, run_rank
+from orchestrator.cluster.nodes import not_on
+from orchestrator.cluster.process_group import meeting_point
+from orchestrator.jobs.job import Workspace
 from orchestrator.store.failure import Failure
 
 
@@ -30,64 +28,65 @@ class _NoRendezvous(Backend):
 
 
 @dataclass
-class _FileRendezvousConfig(TorchConfig):
-    """Leaves the process group to the workers. Train's own store listens on every interface."""
+class _OwnRendezvousConfig(TorchConfig):
+    """Leaves the process group to the workers, which first check their nodes."""
 
     @property
     def backend_cls(self) -> type[Backend]:
         return _NoRendezvous
 
 
-def run_with_train(job: Job, workspace: Workspace, request: Request) -> Failure | None:
-    # A cluster on loopback is one machine, whose workers can meet through a file.
-    by_file = request.workers == 1 or ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
+def run_with_train(attempt: Attempt, workspace: Workspace) -> Failure | None:
+    request = attempt.request
     # Train gets a new folder each time, or it would silently resume an earlier run.
     with tempfile.TemporaryDirectory(prefix="fairsweep-", ignore_cleanup_errors=True) as scratch:
         trainer = TorchTrainer(
             _run_on_worker,
-            train_loop_config={
-                "job": job,
-                "workspace": ray.put(workspace),
-                "request": request,
-                "rendezvous": f"file://{scratch}/rendezvous" if by_file else None,
-            },
-            torch_config=_FileRendezvousConfig() if by_file else TorchConfig(),
+            train_loop_config={"attempt": attempt, "workspace": ray.put(workspace)},
+            torch_config=_OwnRendezvousConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=request.workers,
                 use_gpu=bool(request.gpus),
-                resources_per_worker={"CPU": request.cpus}
-                | ({"GPU": request.gpus} if request.gpus else {}),
+                resources_per_worker=request.bundle,
+                label_selector=not_on(attempt.avoided) or None,
             ),
-            run_config=ray.train.RunConfig(name=job.recipe.id, storage_path=scratch),
+            run_config=ray.train.RunConfig(
+                name=attempt.job.recipe.id,
+                storage_path=scratch,
+                # The driver records each failure, and decides where the trial goes on.
+                failure_config=ray.train.FailureConfig(max_preemption_failures=0),
+            ),
         )
         try:
             trainer.fit()
         except ray.train.TrainingFailedError as error:
-            return _failure_of(error)
+            return _failure_of(error, attempt)
     return None
 
 
 def _run_on_worker(config: dict[str, Any]) -> None:
-    context, request = ray.train.get_context(), config["request"]
-    worker = make_worker(request, get_device(), context.get_world_rank())
-    if config["rendezvous"] and worker.count > 1:
-        distributed.init_process_group(
-            "nccl" if request.gpus else "gloo",
-            init_method=config["rendezvous"],
-            # As on a cluster. The others wait while the first worker scores validation.
-            timeout=timedelta(seconds=TorchConfig.timeout_s),
-            rank=worker.rank,
-            world_size=worker.count,
-        )
-    try:
-        run_job(config["job"], ray.get(config["workspace"]), worker)
-    except Exception as error:
-        raise _JobFailedError(as_failure(error)) from None
+    attempt, rank = config["attempt"], ray.train.get_context().get_world_rank()
+
+    def agree_where_to_meet() -> str:
+        return broadcast_from_rank_zero(meeting_point() if rank == 0 else "")
+
+    meet = agree_where_to_meet if attempt.request.workers > 1 else None
+    if failure := run_rank(attempt, ray.get(config["workspace"]), get_device(), rank, meet):
+        raise _JobFailedError(failure)
 
 
-def _failure_of(error: Exception) -> Failure:
-    causes = list(getattr(error, "worker_failures", {}).values())
-    failures = [cause.args[0] for cause in causes if isinstance(cause, _JobFailedError)]
-    if failures and len(failures) == len(causes):
-        return failures[0]
-    return lost_worker(next((c for c in causes if not isinstance(c, _JobFailedError)), error))
+def _failure_of(error: Exception, attempt: Attempt) -> Failure:
+    """The first cause. When one rank fails, the others only lose their connection to it."""
+    errors: dict[int, Exception] = getattr(error, "worker_failures", {})
+    reported = {rank: e.args[0] for rank, e in errors.items() if isinstance(e, _JobFailedError)}
+    dead = errors.keys() - reported.keys()
+    for failure in reported.values():
+        if failure.nodes or (not failure.is_machines and not dead):
+            return failure
+    # Train ends the group at the first error, so it may never have heard of the rank that died.
+    heartbeats = attempt.channel.heartbeats()
+    suspects = dead or heartbeats.keys() - reported.keys() or heartbeats.keys()
+    nodes = sorted({heartbeats[rank].node for rank in suspects if rank in heartbeats})
+    if reported and not dead:
+        return replace(next(iter(reported.values())), nodes=nodes)
+    return replace(lost_worker(errors[min(dead)] if dead else error), nodes=nodes)

@@ -1,34 +1,31 @@
 """Runs jobs as the trials of a fresh Ray Tune `Tuner`.
 
 Tune places and watches the jobs, and decides nothing: its searcher hands out whatever the
-dispatcher has next. Its own snapshots are never restored, because they lag behind the records.
+supervisor has next. Its own snapshots are never restored, because they lag behind the records.
 """
 
 import gc
 import logging
 import tempfile
-import time
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 
-from orchestrator.cluster.capacity import (
-    Request,
-    live_nodes,
-    make_request,
-    possible_nodes,
-    uses_train,
-)
+from orchestrator.cluster.attempt import Attempt, lost_worker, run_rank
+from orchestrator.cluster.capacity import make_request, uses_train
 from orchestrator.cluster.connect import connect, environment, is_private
-from orchestrator.cluster.preflight import check_nodes
-from orchestrator.cluster.worker_setup import lost_worker, make_worker
-from orchestrator.jobs.faults import as_failure
-from orchestrator.jobs.job import Job, Workspace
-from orchestrator.jobs.run import run_job
+from orchestrator.cluster.first_nodes import first_nodes
+from orchestrator.cluster.nodes import not_on, only_on, own_node
+from orchestrator.cluster.preflight import unfit_nodes
+from orchestrator.cluster.room import Room
+from orchestrator.cluster.supervisor import JobSource, Supervisor
+from orchestrator.jobs.heartbeat import clear_channels
+from orchestrator.jobs.job import Workspace
+from orchestrator.jobs.node_checks import Needs
 from orchestrator.store.failure import Failure
 from search_spaces.study import Study
 
@@ -43,102 +40,95 @@ _TUNE_SETTINGS = {
     # The searcher limits how many run at once, and follows the cluster as it changes.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
-_SECONDS_BETWEEN_COUNTS = 2
 
 log = logging.getLogger("fairsweep")
 
 
-class JobSource(Protocol):
-    """What Tune needs of the `Dispatcher`."""
-
-    def next_job(self) -> Job | None:
-        """A job to start now, or None if there is none until a running one ends."""
-
-    def job_ended(self, job: Job, failure: Failure | None) -> None: ...
-
-    def tick(self) -> None:
-        """Called several times a second."""
-
-
 def run_jobs(dispatcher: JobSource, workspace: Workspace, study: Study) -> None:
     """Run until the dispatcher has no job and none is running."""
-    private, resources = is_private(), study.resources
+    private, resources, files = is_private(), study.resources, workspace.files
     with (
         connect(needs_dashboard=uses_train(resources, torch.cuda.device_count() > 0)),
         environment(_TUNE_SETTINGS),
         tempfile.TemporaryDirectory(prefix="fairsweep-", ignore_cleanup_errors=True) as scratch,
     ):
-        for noisy in ("ray", "ray.tune", "ray.train"):
-            logging.getLogger(noisy).setLevel(logging.CRITICAL)
-        request = make_request(resources, live_nodes(), possible_nodes())
-        check_nodes(study, workspace.files, request)
-        bridge = _Bridge(dispatcher, request)
+        nodes, needs = first_nodes(resources), Needs.of(study)
+        request = make_request(resources, nodes)
+        if not request.gpus:
+            dispatcher.check_cpus_suffice(request.trials_on(nodes), request.workers * request.cpus)
+        room = Room(resources, nodes, unfit_nodes(nodes, request, needs, files))
+        now = min(room.slots, room.trials_without(request, room.avoided))
         log.info(
-            f"Running {bridge.slots()} trial(s) at a time on {'this machine' if private else 'Ray'}"
-            f", each on {request}{' under Ray Train' if request.uses_train else ''}."
+            f"Running {now} trial(s) at a time on {'this machine' if private else 'Ray'}, each on "
+            f"{request}{' under Ray Train' if request.uses_train else ''}."
+            + (" More start as the autoscaler adds nodes." if room.slots > now else "")
         )
-        # Under Train, Tune's actor only waits, but Tune needs a resource request that is not empty.
-        needs = {"cpu": 0.0, "memory": 1 << 20} if request.uses_train else {"cpu": request.cpus}
-        needs |= {} if request.uses_train else {"gpu": request.gpus}
-        trainable = tune.with_parameters(_trial, workspace=workspace, request=request)
-        tune.Tuner(
-            tune.with_resources(trainable, needs),
-            tune_config=tune.TuneConfig(
-                search_alg=_Searcher(bridge),
-                num_samples=-1,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(
-                name="jobs", storage_path=scratch, verbose=0, callbacks=[_Watcher(bridge)]
-            ),
-        ).fit()
+        clear_channels(files)
+        try:
+            _run_tuner(_Bridge(Supervisor(dispatcher, room, needs, files)), workspace, scratch)
+        finally:
+            clear_channels(files)
 
 
-def _trial(config: dict[str, Any], workspace: Workspace, request: Request) -> dict[str, Any]:
+def _run_tuner(bridge: "_Bridge", workspace: Workspace, scratch: str) -> None:
+    driver_node = own_node()
+
+    def placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        attempt: Attempt = config["attempt"]
+        bundle, where = attempt.request.bundle, not_on(attempt.avoided)
+        if attempt.request.uses_train:
+            # Tune's actor only waits for Train. On a training node it would die with that node,
+            # and keep the autoscaler from removing it. Tune refuses an empty request.
+            bundle, where = {"memory": 1 << 20}, only_on(driver_node)
+        return tune.PlacementGroupFactory([bundle], bundle_label_selector=[where])
+
+    tune.Tuner(
+        tune.with_resources(tune.with_parameters(_trial, workspace=workspace), placement),
+        tune_config=tune.TuneConfig(
+            search_alg=_Searcher(bridge),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name="jobs",
+            storage_path=scratch,
+            verbose=0,
+            callbacks=[_Watcher(bridge)],
+            stop=_Stopper(bridge),
+        ),
+    ).fit()
+
+
+def _trial(config: dict[str, Any], workspace: Workspace) -> dict[str, Any]:
     """Tune's trainable: runs one job in this actor, or under Ray Train."""
-    job = config["job"]
-    if request.uses_train:
+    attempt: Attempt = config["attempt"]
+    if attempt.request.uses_train:
         from orchestrator.cluster.train import run_with_train
 
-        return {"failure": run_with_train(job, workspace, request)}
-    try:
-        run_job(
-            job, workspace, make_worker(request, torch.device("cuda" if request.gpus else "cpu"))
-        )
-    # Returned, not raised: Tune would discard the actor, and a new one takes seconds to start.
-    except Exception as error:
-        return {"failure": as_failure(error)}
-    finally:
-        if request.gpus:
-            # A compiled block refers to itself, so only the collector frees its weights.
-            gc.collect()
-            torch.cuda.empty_cache()
-    return {"failure": None}
+        return {"failure": run_with_train(attempt, workspace)}
+    on_gpu = bool(attempt.request.gpus)
+    failure = run_rank(attempt, workspace, torch.device("cuda" if on_gpu else "cpu"))
+    if failure and (failure.cause == "machine" or (on_gpu and failure.cause == "error")):
+        # After a CUDA error every later call in the process fails too. Raising discards the actor.
+        tune.report({"failure": failure})
+        raise RuntimeError(failure.message)
+    if on_gpu:
+        # A compiled block refers to itself, so only the collector frees its weights.
+        gc.collect()
+        torch.cuda.empty_cache()
+    # Any other failure is returned, since a new actor takes seconds to start.
+    return {"failure": failure}
 
 
 class _Bridge:
-    """The state that the searcher and the watcher share: which Tune trial runs which job."""
+    """What the searcher, the watcher and the stopper share."""
 
-    def __init__(self, dispatcher: JobSource, request: Request) -> None:
-        self.dispatcher, self._request = dispatcher, request
-        self.jobs: dict[str, Job] = {}
-        self._slots, self._had_room, self._recount_at = 0, True, 0.0
-
-    def slots(self) -> int:
-        """How many jobs may run or wait at once. More would be proposed without recent results."""
-        if time.monotonic() >= self._recount_at:
-            self._recount_at = time.monotonic() + _SECONDS_BETWEEN_COUNTS
-            live, possible = (
-                self._request.workers_on(nodes) // self._request.workers
-                for nodes in (live_nodes(), possible_nodes())
-            )
-            if not live and self._had_room:
-                log.info(f"Waiting for nodes that can hold {self._request}.")
-            self._had_room = live > 0
-            # An autoscaler adds nodes only for jobs that wait, so ask for twice what fits now.
-            self._slots = max(1, live, min(possible, 2 * live))
-        return self._slots
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor = supervisor
+        self.is_finished = False
+        # The trials that Tune has yet to see end. The supervisor may have given them up.
+        self.open_trials: set[str] = set()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # Tune pickles its searcher and callbacks into snapshots that nothing reads.
@@ -146,7 +136,7 @@ class _Bridge:
 
 
 class _Searcher(tune.search.Searcher):
-    """Gives Tune the dispatcher's next job as a trial's configuration, while there is room."""
+    """Gives Tune the next attempt as a trial's configuration."""
 
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
@@ -154,16 +144,30 @@ class _Searcher(tune.search.Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         bridge = self._bridge
-        if len(bridge.jobs) < bridge.slots() and (job := bridge.dispatcher.next_job()):
-            bridge.jobs[trial_id] = job
-            return {"job": job}
-        return None if bridge.jobs else self.FINISHED
+        if attempt := bridge.supervisor.start(trial_id):
+            bridge.open_trials.add(trial_id)
+            return {"attempt": attempt}
+        bridge.is_finished = not bridge.supervisor.running
+        return self.FINISHED if bridge.is_finished else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The watcher reports this, since only it is told why a trial failed."""
 
     def save(self, checkpoint_path: str) -> None:
         """The records are the searcher's state."""
+
+
+class _Stopper(tune.Stopper):
+    """Ends the Tuner when only attempts that were given up are left."""
+
+    def __init__(self, bridge: _Bridge) -> None:
+        self._bridge = bridge
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._bridge.is_finished and bool(self._bridge.open_trials)
 
 
 class _Watcher(TrialProgressCallback):
@@ -174,19 +178,23 @@ class _Watcher(TrialProgressCallback):
         self._bridge = bridge
         self._ended: dict[str, Failure | None] = {}
 
+    def on_trial_result(self, *arguments: Any, **info: Any) -> None:
+        """Tune's own would print it."""
+
     def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        self._ended[trial.trial_id] = trial.last_result["failure"]
+        self._ended[trial.trial_id] = trial.last_result.get("failure")
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
         # `trial.get_error` reads a copy that Tune has not made yet.
         file = Path(trial.error_file or "")
         reason = file.read_text() if file.is_file() else "no reason given"
-        self._ended.setdefault(trial.trial_id, lost_worker(reason))
+        failure = trial.last_result.get("failure") or lost_worker(reason)
+        self._ended.setdefault(trial.trial_id, failure)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         # Only here does an exception end the sweep. In the two above, Tune would swallow it.
         while self._ended:
             trial_id, failure = self._ended.popitem()
-            if job := self._bridge.jobs.pop(trial_id, None):
-                self._bridge.dispatcher.job_ended(job, failure)
-        self._bridge.dispatcher.tick()
+            self._bridge.open_trials.discard(trial_id)
+            self._bridge.supervisor.ended(trial_id, failure)
+        self._bridge.supervisor.tick()

@@ -50,7 +50,14 @@ def run(
     ]
     if empty:
         console.print(f"No trial finished in: {name_some(empty)}.", style="red")
-    return 1 if empty else 0
+    cut_off = [t for t in outcome.plan.scored_runs() if t.failure and t.failure.is_machines]
+    if cut_off:
+        console.print(
+            f"Machines cut off {len(cut_off)} trial(s), so the results are incomplete. Run the "
+            "same command to go on.",
+            style="red",
+        )
+    return 1 if empty or cut_off else 0
 
 
 def _print_failures(outcome: Outcome) -> None:

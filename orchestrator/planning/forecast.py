@@ -23,10 +23,13 @@ _RECENT_TRIALS = 50
 class Forecast:
     """Predicts the remaining work from each network's FLOPs and the speed of recent epochs."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._study = plan, plan.study
+    def __init__(self, plan: Plan, cpus: int | None = None) -> None:
+        """With `cpus`, the forecast is for trials on that many cores and no GPU."""
+        self._plan, self._study, self._cpus = plan, plan.study, cpus
         self._speeds: dict[tuple[Any, ...], list[float]] = defaultdict(list)
         timed = [trial for trial in (*plan.stages(), *plan.trials()) if trial.state.epochs]
+        if cpus:
+            timed = [trial for trial in timed if " x CPU" in trial.state.epochs[-1].hardware]
         for trial in sorted(timed, key=lambda t: t.state.epochs[-1].time)[-_RECENT_TRIALS:]:
             seconds = statistics.median(epoch.seconds for epoch in trial.state.epochs)
             speed = self._epoch_flops(trial.recipe.settings) / max(seconds, 1e-6)
@@ -40,9 +43,10 @@ class Forecast:
         """The device that the forecast assumes until an epoch is timed, and its FLOP/s."""
         resources = self._study.resources
         gpus = torch.cuda.is_available() if resources.gpus is None else resources.gpus
-        if gpus:
+        if gpus and not self._cpus:
             return "a data-centre GPU", _ASSUMED_FLOPS_PER_GPU * gpus * resources.workers
-        return "a CPU", _ASSUMED_FLOPS_PER_CPU * (resources.cpus or 1) * resources.workers
+        cores = self._cpus or (resources.cpus or 1) * resources.workers
+        return "a CPU", _ASSUMED_FLOPS_PER_CPU * cores
 
     def work_left(self, search_share: float = 1.0) -> Iterator[tuple[Settings, float]]:
         """Settings and their epochs, if each search goes on to this share of its budget."""

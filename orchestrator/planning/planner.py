@@ -12,7 +12,7 @@ from orchestrator.jobs.reference import Reference
 from orchestrator.planning import halving, ranking
 from orchestrator.planning.plan import CellPlan, Plan, Role, Trial
 from orchestrator.planning.proposals import Point, ProposalIndex
-from orchestrator.store.failure import Failure
+from orchestrator.store.failure import RECIPE_CAUSES, Failure
 from orchestrator.store.records import Records
 from orchestrator.store.trial_folder import TrialState
 from search_spaces.cells.cell import Cell, Values
@@ -27,8 +27,11 @@ from trainers.saved.models import SavedModel
 if TYPE_CHECKING:
     from orchestrator.planning.evidence import StoredEvidence
 
-# How often one invocation starts a trial that keeps being cut off without finishing an epoch.
-_ATTEMPTS = 3
+# How often one invocation starts a trial that keeps being cut off without storing anything. Five
+# let it fail twice on each of two bad nodes, which are then avoided.
+_ATTEMPTS = 5
+# The `resources` that say when and where a trial runs. They cannot mend a recipe's failure.
+_SCHEDULING = {"wait_for_nodes", "max_trials", "checkpoint_minutes", "stall_minutes"}
 
 
 class Planner:
@@ -41,7 +44,7 @@ class Planner:
     def __init__(self, study: Study, records: Records, retry_failed: bool = False) -> None:
         self.study, self.records, self._retry_failed = study, records, retry_failed
         self.invocation = uuid.uuid4().hex[:8]
-        self.resources = study.resources.model_dump_json(exclude={"wait_for_nodes"})
+        self.resources = study.resources.model_dump_json(exclude=_SCHEDULING)
         self._proposals = ProposalIndex(study, records)
         self._recipes: dict[tuple[str, str, int], Recipe] = {}
         self._evidence: StoredEvidence | None = None
@@ -261,13 +264,14 @@ class Planner:
             return None
         if last.invocation != self.invocation:
             # An earlier sweep's failure stands if the recipe caused it. Other causes may be gone.
-            own_fault = last.cause in ("diverged", "out_of_memory", "error")
+            own_fault = last.cause in RECIPE_CAUSES
             stands = own_fault and last.resources == self.resources and not self._retry_failed
             return last if stands else None
-        if last.cause not in ("lost", "damaged"):
+        if not last.is_machines and last.cause != "damaged":
             return last
+        point = last.invocation, last.epochs, last.steps, last.measured
         stuck = [
-            f for f in state.failures if (f.invocation, f.epochs) == (last.invocation, last.epochs)
+            f for f in state.failures if (f.invocation, f.epochs, f.steps, f.measured) == point
         ]
         return last if len(stuck) >= _ATTEMPTS else None
 

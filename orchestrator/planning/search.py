@@ -24,6 +24,7 @@ from analysis.measures.metrics import METRICS
 from analysis.results.columns import VALIDATION
 from orchestrator.planning.plan import CellPlan, Plan, Trial
 from orchestrator.planning.ranking import promotion_order, steady
+from orchestrator.store.failure import RECIPE_CAUSES
 from search_spaces.cells.cell import Cell, Picker, Values
 from search_spaces.cells.distributions import Choice, Distribution, Range
 from trainers.identifiers import derive_seed, random_stream
@@ -94,7 +95,11 @@ def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -
 
 def _history(plan: Plan, entry: CellPlan) -> list[Trial]:
     """The latest trials and the best of the older ones, so that a proposal's cost is bounded."""
-    older, recent = entry.search[:-_RECENT_TRIALS], entry.search[-_RECENT_TRIALS:]
+    # A trial that a machine or a file has cut off says nothing about its values.
+    known = [
+        t for t in entry.search if not t.failure or t.measures or t.failure.cause in RECIPE_CAUSES
+    ]
+    older, recent = known[:-_RECENT_TRIALS], known[-_RECENT_TRIALS:]
     scored = [trial for trial in older if VALIDATION in trial.measures]
     if len(older) <= _BEST_OLDER_TRIALS or not scored:
         return older[-_BEST_OLDER_TRIALS:] + recent

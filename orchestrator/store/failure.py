@@ -22,39 +22,40 @@ Cause = Literal[
     "changed",
 ]
 RECIPE_CAUSES = ("diverged", "out_of_memory", "error")
-MACHINE_CAUSES = ("lost", "stalled", "machine")
 
-# torch raises all of these as RuntimeError, so only the text tells them from a bug in a loss. The
-# CUDA errors that a bad index causes (a device-side assert, an illegal memory access) are not here.
-_MACHINE_FAULTS = re.compile(
-    "|".join(
-        [
-            # The network, or another rank that has gone.
-            r"Connection (reset|closed) by (remote )?peer|Connection (refused|timed out)",
-            r"Broken pipe|No route to host|Network is unreachable|Socket Timeout",
-            r"\bDist(Backend|Network|Store)Error\b|gloo/transport|\bGloo connectFullMesh",
-            r"NCCL (error|communicator was aborted)|\bnccl(System|Remote|Internal)Error",
-            r"Watchdog caught collective operation timeout",
-            r"Timed out waiting \d+ms for (send|recv) operation",
-            # The device and its driver.
-            r"uncorrectable (ECC|NVLink) error|busy or unavailable|fallen off the bus",
-            r"No CUDA GPUs are available|no CUDA-capable device|Found no NVIDIA driver",
-            r"CUDA driver (initialization failed|version is insufficient)|CUDA unknown error",
-            r"NVIDIA driver on your system is too old|Torch not compiled with CUDA enabled",
-            r"CUDA error: (unknown error|initialization error|unspecified launch failure)",
-            r"CUDA error: (system not yet initialized|invalid device ordinal)",
-            r"no kernel image is available|unsupported display driver",
-            # The processes that decode images.
-            r"DataLoader worker \(pid.*\) (is killed by signal|exited unexpectedly)",
-            r"DataLoader timed out|unable to (allocate|open) shared memory|Pin memory thread exited",
-            r"unable to write to file </torch_",
-        ]
-    )
+# torch raises all of these as RuntimeError, so only the text tells them from a bug in a loss.
+_BROKEN_CONNECTION = (
+    r"Connection (reset|closed) by (remote )?peer|Connection (refused|timed out)|could not meet",
+    r"Broken pipe|No route to host|Network is unreachable|Socket Timeout",
+    r"\bDist(Backend|Network|Store)Error\b|gloo/transport|\bGloo connectFullMesh",
+    r"NCCL (error|communicator was aborted)|\bnccl(System|Remote|Internal)Error",
+    r"Watchdog caught collective operation timeout",
+    r"Timed out waiting \d+ms for (send|recv) operation",
+)
+# Not here: a device-side assert and an illegal memory access, which a loss's bad index causes.
+_FAULTY_DEVICE = (
+    r"uncorrectable (ECC|NVLink) error|busy or unavailable|fallen off the bus",
+    r"No CUDA GPUs are available|no CUDA-capable device|Found no NVIDIA driver",
+    r"CUDA driver (initialization failed|version is insufficient)|CUDA unknown error",
+    r"NVIDIA driver on your system is too old|Torch not compiled with CUDA enabled",
+    r"CUDA error: (unknown error|initialization error|unspecified launch failure)",
+    r"CUDA error: (system not yet initialized|invalid device ordinal)",
+    r"no kernel image is available|unsupported display driver",
+)
+_FAULTY_LOADER = (
+    r"DataLoader worker \(pid.*\) (is killed by signal|exited unexpectedly)|DataLoader timed out",
+    r"unable to (allocate|open) shared memory|unable to write to file </torch_",
+    r"Pin memory thread exited",
 )
 
 
+def is_broken_connection(message: str) -> bool:
+    return any(re.search(pattern, message) for pattern in _BROKEN_CONNECTION)
+
+
 def is_machine_fault(message: str) -> bool:
-    return bool(_MACHINE_FAULTS.search(message))
+    local = (*_FAULTY_DEVICE, *_FAULTY_LOADER)
+    return is_broken_connection(message) or any(re.search(each, message) for each in local)
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,12 @@ class Failure:
     time: float = field(default_factory=time.time)
     # The steps that were stored beyond `epochs`.
     steps: int = 0
-    # The nodes that are suspected of a machine's failure.
+    # The nodes that are suspected of it: Ray's ids from a worker, and their names once stored.
     nodes: Sequence[str] = ()
+
+    @property
+    def is_machines(self) -> bool:
+        return self.cause in ("lost", "stalled", "machine")
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:

@@ -183,6 +183,17 @@ class Resources(FileModel):
 
     Default: `auto`
     """
+    max_trials: int | None = Field(default=None, ge=1)
+    """The most trials at a time. It also limits the nodes that an autoscaler starts for the sweep.
+
+    Default: as many as fit
+    """
+    checkpoint_minutes: float = Field(default=10, gt=0)
+    """How often a trial is saved within an epoch, besides at its end."""
+    stall_minutes: float = Field(default=10, gt=0)
+    """How long a trial may stand still before it is started again, and how long a sweep waits when
+    the nodes that it needs are gone.
+    """
     wait_for_nodes: bool = False
     """Wait for nodes to join, instead of refusing a request that the cluster cannot fit. Set it
     where nodes join by other means than Ray's autoscaler.

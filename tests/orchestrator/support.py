@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -27,6 +28,7 @@ from orchestrator.store.records import Records
 from orchestrator.store.trial_folder import EpochRecord, TrialFolder, checkpoint_name
 from orchestrator.sweep_progress import Progress
 from search_spaces.study import load_study
+from testbed.processes import end_tree
 from tests.support import run_without
 from trainers.identifiers import random_stream
 from trainers.recipe import MODEL
@@ -164,6 +166,26 @@ def command(*arguments, env=None, cwd=None, timeout=400):
         cwd=cwd,
         timeout=timeout,
     )
+
+
+@contextmanager
+def background_sweep(path, env, launcher=()):
+    """A running sweep and its log. `launcher` is a command line that it is to run behind."""
+    log = path.with_suffix(".log")
+    with log.open("w") as file:
+        sweep = subprocess.Popen(
+            [*launcher, sys.executable, "-m", "orchestrator.sweep", path],
+            env=env,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        yield sweep, log
+    finally:
+        end_tree(sweep)
+        # pytest shows this if the test fails.
+        print(log.read_text())
 
 
 def command_without(libraries, *arguments):

@@ -4,55 +4,18 @@ import os
 import re
 import signal
 import subprocess
-import sys
-import time
-from contextlib import contextmanager
 
-import pandas as pd
 import psutil
 import pytest
 
 from benchmarks import faults
 from testbed.packs import pack_drawn_faces
-from testbed.processes import end_tree
-from tests.orchestrator.support import SMALL, command, runs_in, write_study
+from testbed.processes import wait_until
+from testbed.ray_processes import TUNE_TRIAL
+from tests.orchestrator.support import SMALL, background_sweep, command, runs_in, write_study
 from tests.trainers.data.support import picture, write
 
 pytestmark = pytest.mark.slow
-
-# What Ray's autoscaler publishes when it starts: here, that it may add one node of four CPUs.
-ANNOUNCE_AUTOSCALER = """
-import sys, ray
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
-config = ClusterConfig()
-if sys.argv[2] == "on":
-    config.node_group_configs.add(name="large", max_count=1).resources["CPU"] = 4
-ray._raylet.GcsClient(sys.argv[1]).report_cluster_config(config.SerializeToString())
-"""
-
-
-def wait_until(condition, seconds=200):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-
-
-@contextmanager
-def background_sweep(path, env):
-    log = path.with_suffix(".log")
-    with log.open("w") as file:
-        sweep = subprocess.Popen(
-            [sys.executable, "-m", "orchestrator.sweep", path],
-            env=env,
-            stdout=file,
-            stderr=file,
-            start_new_session=True,
-        )
-    try:
-        yield sweep, log
-    finally:
-        end_tree(sweep)
 
 
 def endless_study(folder):
@@ -98,7 +61,7 @@ def test_ray_job_stop_frees_the_workers_and_the_output(cluster, tmp_path):
         )
     finally:
         job("stop", "endless")
-    wait_until(lambda: not cluster.trial_workers())
+    wait_until(lambda: not cluster.processes(TUNE_TRIAL))
     assert "small: not running" in command("status", tmp_path / "runs/small").stdout
 
 
@@ -129,25 +92,3 @@ def test_data_and_output_that_a_node_cannot_reach_are_found_before_training(
     assert f"cannot read {here}/{missed}" in done.stderr
     assert f"cannot see the driver's files in {here}/out" in done.stderr
     assert not (tmp_path / "out/trials").exists()
-
-
-def test_a_node_that_the_autoscaler_may_add_is_waited_for(cluster, tmp_path):
-    def autoscaler(state):
-        script = [sys.executable, "-c", ANNOUNCE_AUTOSCALER, cluster.env["RAY_ADDRESS"], state]
-        subprocess.run(script, env=cluster.env, check=True, timeout=120)
-
-    autoscaler("on")
-    node = None
-    try:
-        with background_sweep(write_study(tmp_path, resources={"cpus": 3}), cluster.env) as (
-            sweep,
-            log,
-        ):
-            wait_until(lambda: "Waiting for nodes" in log.read_text() or sweep.poll() is not None)
-            node = cluster.add_node(cpus=4)
-            assert sweep.wait(300) == 0, log.read_text()
-    finally:
-        autoscaler("off")
-        if node is not None:
-            end_tree(node)
-    assert set(pd.read_parquet(tmp_path / "runs/small/results.parquet")["status"]) == {"finished"}

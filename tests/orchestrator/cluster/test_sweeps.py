@@ -137,7 +137,6 @@ def test_two_train_workers_on_a_private_ray_stay_on_loopback(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env |= {
         "HOME": str(home),
-        "RAY_worker_niceness": "0",
         "PYTHONPATH": str(tmp_path),
         "OUTSIDE_LOG": str(tmp_path / "outside"),
     }

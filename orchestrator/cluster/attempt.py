@@ -1,0 +1,88 @@
+"""One attempt at a job, and what each of its workers does with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+
+from analysis.credentials import without_credentials
+from orchestrator.cluster.capacity import Request
+from orchestrator.cluster.nodes import own_node
+from orchestrator.cluster.process_group import join_group
+from orchestrator.jobs import node_checks
+from orchestrator.jobs.faults import as_failure
+from orchestrator.jobs.heartbeat import Channel
+from orchestrator.jobs.job import Job, Workspace
+from orchestrator.jobs.run import run_job
+from orchestrator.store.failure import Failure, is_broken_connection
+from trainers.worker import Worker
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A job, with what it asks of the cluster this time."""
+
+    job: Job
+    request: Request
+    # The ids of the nodes that it must not run on.
+    avoided: frozenset[str]
+    channel: Channel
+    needs: node_checks.Needs
+
+
+def make_worker(request: Request, device: torch.device, rank: int = 0) -> Worker:
+    on_gpu = device.type == "cuda"
+    # Beside a GPU the cores decode images. Without one they train.
+    torch.set_num_threads(1 if on_gpu else request.cpus)
+    given, loaders = request.resources, request.cpus if on_gpu else 0
+    return Worker(
+        device,
+        rank,
+        request.workers,
+        loaders,
+        given.precision,
+        given.compile,
+        given.pixel_cache,
+        checkpoint_seconds=60 * given.checkpoint_minutes,
+    )
+
+
+def run_rank(
+    attempt: Attempt,
+    workspace: Workspace,
+    device: torch.device,
+    rank: int = 0,
+    agree_where_to_meet: Callable[[], str] | None = None,
+) -> Failure | None:
+    """Check this node, since it may have joined or broken during the sweep, and do the job."""
+    node, channel = own_node(), attempt.channel
+    problems = node_checks.sharing_problems(workspace.files, channel.marker)
+    problems += node_checks.input_problems(attempt.needs)
+    problems += node_checks.gpu_problems(device) if attempt.request.gpus else []
+    if problems:
+        return Failure("machine", f"its node {' and '.join(problems)}", nodes=[node])
+    try:
+        worker = make_worker(attempt.request, device, rank)
+        with channel.beating(worker, node):
+            if agree_where_to_meet is not None:
+                join_group(worker, agree_where_to_meet())
+            run_job(attempt.job, workspace, worker)
+    except Exception as error:
+        failure = as_failure(error)
+        # A broken connection is most likely the fault of the other end.
+        is_here = failure.cause == "machine" and not is_broken_connection(failure.message)
+        return replace(failure, nodes=[node] if is_here else [])
+    return None
+
+
+def lost_worker(error: object) -> Failure:
+    """From Ray's report of a worker that is gone."""
+    text = without_credentials(str(error).strip())
+    # Ray's memory monitor says this when it kills a worker. It would kill the next one too.
+    if "running low on memory" in text:
+        return Failure("out_of_memory", "out of memory: Ray ended the worker to save its node")
+    if "its node has died" in text or "node was terminated" in text or "preempt" in text:
+        return Failure("lost", "its node was lost")
+    if "died" in text or "health check" in text:
+        return Failure("lost", "its worker died")
+    return Failure("lost", f"its worker was lost: {text.rpartition(chr(10))[2][:300]}")

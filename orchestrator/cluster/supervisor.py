@@ -1,0 +1,125 @@
+"""Keeps as many attempts going as there is room for, and deals with those that a machine ends."""
+
+import time
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import psutil
+import ray
+
+from analysis.errors import name_some
+from orchestrator.cluster.attempt import Attempt
+from orchestrator.cluster.nodes import only_on
+from orchestrator.cluster.room import Room
+from orchestrator.jobs.heartbeat import DONE, Channel, Heartbeat
+from orchestrator.jobs.job import Job
+from orchestrator.jobs.node_checks import Needs
+from orchestrator.jobs.stalls import StallWatch
+from orchestrator.store.failure import Failure
+from orchestrator.store.files import Files
+
+_SECONDS_BETWEEN_LOOKS = 2
+# After a longer gap it is the driver that stood still, perhaps suspended along with its workers.
+_LONGEST_GAP = 30
+
+
+class JobSource(Protocol):
+    """What the cluster needs of the `Dispatcher`."""
+
+    def check_cpus_suffice(self, trials_at_a_time: int, cores_each: int) -> None:
+        """Called before the first job, if trials will have no GPU. It raises to refuse that."""
+
+    def next_job(self) -> Job | None:
+        """A job to start now, or None if there is none until a running one ends."""
+
+    def job_ended(self, job: Job, failure: Failure | None) -> bool:
+        """Returns whether the trial has failed for the rest of this sweep."""
+
+    def tick(self) -> None:
+        """Called several times a second."""
+
+
+@dataclass
+class _Running:
+    attempt: Attempt
+    watch: StallWatch
+    began: float = field(default_factory=time.monotonic)
+
+
+class Supervisor:
+    """Stands between the dispatcher and Tune, whose trial ids are its keys."""
+
+    def __init__(self, dispatcher: JobSource, room: Room, needs: Needs, files: Files) -> None:
+        self._dispatcher, self._room, self._needs, self._files = dispatcher, room, needs, files
+        self.running: dict[str, _Running] = {}
+        self._looked_at = time.monotonic()
+
+    def start(self, key: str) -> Attempt | None:
+        """The next attempt, if there is both room and work."""
+        room = self._room
+        if len(self.running) >= room.slots or not (job := self._dispatcher.next_job()):
+            return None
+        channel = Channel(self._files, uuid.uuid4().hex[:12], room.request.workers)
+        channel.open()
+        attempt = Attempt(job, room.request, room.avoided, channel, self._needs)
+        self.running[key] = _Running(attempt, StallWatch(room.request.resources.stall_minutes))
+        return attempt
+
+    def ended(self, key: str, failure: Failure | None) -> None:
+        # An attempt that was given up has been reported already.
+        if (running := self.running.pop(key, None)) is None:
+            return
+        attempt, suspects = running.attempt, self._room.suspects
+        trial = attempt.job.recipe.id
+        if failure is not None and failure.is_machines:
+            attempt.channel.revoke()
+            heartbeats = running.watch.latest | attempt.channel.heartbeats()
+            nodes = failure.nodes or sorted({beat.node for beat in heartbeats.values()})
+            for node in nodes:
+                suspects.blame(node, trial, failure.message, running.began, time.monotonic())
+            self._room.update()
+            names = [self._room.known[node].name for node in nodes]
+            where = f" [on {name_some(names)}]" if names else ""
+            failure = replace(failure, message=failure.message + where, nodes=names)
+        attempt.channel.close()
+        if self._dispatcher.job_ended(attempt.job, failure):
+            suspects.pardon(trial)
+
+    def tick(self) -> None:
+        self._dispatcher.tick()
+        if (gap := time.monotonic() - self._looked_at) < _SECONDS_BETWEEN_LOOKS:
+            return
+        self._room.update()
+        for key, running in list(self.running.items()):
+            heartbeats = running.attempt.channel.heartbeats()
+            stall = running.watch.look(heartbeats, min(gap, _LONGEST_GAP))
+            if failure := stall or self._stranded(running):
+                _kill(beat for beat in running.watch.latest.values() if beat.activity != DONE)
+                # Not left to Ray, which would wait for ever for a process that cannot be killed.
+                self.ended(key, failure)
+        self._looked_at = time.monotonic()
+
+    def _stranded(self, running: _Running) -> Failure | None:
+        """An attempt that waits for nodes which have gone, where a new one could start."""
+        attempt, room = running.attempt, self._room
+        if running.watch.latest or room.trials_without(attempt.request, attempt.avoided):
+            return None
+        if not room.trials_without(room.request, room.avoided):
+            return None
+        return Failure("lost", "the nodes that it was waiting for are not coming")
+
+
+def _kill(heartbeats: Iterable[Heartbeat]) -> None:
+    """End these workers, each by a task on its own node."""
+    task = ray.remote(num_cpus=0, max_retries=0)(_kill_here)
+    for beat in heartbeats:
+        task.options(label_selector=only_on(beat.node)).remote(beat.pid, beat.process_start)
+
+
+def _kill_here(pid: int, process_start: float) -> None:
+    with suppress(psutil.NoSuchProcess):
+        if abs((process := psutil.Process(pid)).create_time() - process_start) < 2:
+            process.kill()

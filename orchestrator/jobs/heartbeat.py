@@ -1,0 +1,135 @@
+"""How the driver and a running job's workers keep in touch: through small files in the output.
+
+The driver writes `.running/<attempt>` as it hands a job out. Each rank then keeps rewriting its
+heartbeat beside that file, and ends itself once the driver has marked the attempt as revoked.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import psutil
+
+from orchestrator.store.files import DamagedRecordError, Files
+from trainers.worker import Worker
+
+SECONDS_BETWEEN_BEATS = 5
+DONE = "done"
+_RUNNING = ".running"
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """One rank's latest sign of life."""
+
+    node: str
+    pid: int
+    # With the pid, this names one process even after the system has reused that number.
+    process_start: float
+    # By the worker's own clock, which is never compared with another's.
+    time: float
+    activity: str
+    steps: int
+    longest_step: float
+    # Of the thread that runs the job, and of the whole process.
+    thread_cpu_seconds: float
+    process_cpu_seconds: float
+    # The line of code that the job is at.
+    place: str
+
+
+@dataclass(frozen=True)
+class Channel:
+    """The files of one attempt at a job."""
+
+    files: Files
+    attempt: str
+    ranks: int
+
+    @property
+    def marker(self) -> str:
+        """A worker that cannot see this file does not share the driver's output folder."""
+        return f"{_RUNNING}/{self.attempt}"
+
+    def open(self) -> None:
+        self.files.write(self.marker, b"")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            for name in (self.marker, *map(self._beat_name, range(self.ranks))):
+                self.files.delete(name)
+
+    def revoke(self) -> None:
+        """A worker that was cut off may still reach the output, and must not go on writing."""
+        with suppress(OSError):
+            self.files.write(f"{self.marker}.revoked", b"")
+
+    def heartbeats(self) -> dict[int, Heartbeat]:
+        """By rank, of those that have begun."""
+        found = {}
+        for rank in range(self.ranks):
+            with suppress(OSError, DamagedRecordError):
+                found[rank] = Heartbeat(**self.files.read_record(self._beat_name(rank)))
+        return found
+
+    @contextmanager
+    def beating(self, worker: Worker, node: str) -> Iterator[None]:
+        """Report on the calling thread from another, until the block ends."""
+        job_thread, ended = threading.current_thread(), threading.Event()
+
+        def beat() -> None:
+            with suppress(OSError):
+                if self.files.exists(f"{self.marker}.revoked"):
+                    os._exit(1)
+                record = asdict(_observe(job_thread, worker, node))
+                self.files.write_record(self._beat_name(worker.rank), record)
+
+        def keep_beating() -> None:
+            while not ended.wait(SECONDS_BETWEEN_BEATS):
+                beat()
+
+        beat()
+        thread = threading.Thread(target=keep_beating, name="heartbeat", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+        if not worker.is_first:
+            # The first rank goes on to score the model, and this one's silence is no fault.
+            worker.pulse.begin(DONE)
+            beat()
+
+    def _beat_name(self, rank: int) -> str:
+        return f"{self.marker}.{rank}.json"
+
+
+def clear_channels(files: Files) -> None:
+    """Remove what an earlier sweep left, or what this one has revoked."""
+    with suppress(OSError):
+        for name in files.sizes(_RUNNING):
+            files.delete(f"{_RUNNING}/{name}")
+
+
+def _observe(thread: threading.Thread, worker: Worker, node: str) -> Heartbeat:
+    process, pulse = psutil.Process(), worker.pulse
+    frame = sys._current_frames()[thread.ident or 0]
+    own = (each for each in process.threads() if each.id == thread.native_id)
+    return Heartbeat(
+        node,
+        process.pid,
+        process.create_time(),
+        time.monotonic(),
+        pulse.activity,
+        pulse.steps,
+        pulse.longest_step,
+        sum(each.user_time + each.system_time for each in own),
+        time.process_time(),
+        f"{frame.f_code.co_name} ({Path(frame.f_code.co_filename).name}:{frame.f_lineno})",
+    )
