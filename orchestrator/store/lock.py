@@ -1,93 +1,106 @@
-"""Keeps a second sweep out of an output, while a dead sweep's lock blocks nothing."""
+"""Keeps a second sweep out of an output, while a dead sweep's lock blocks nothing.
+
+A sweep holds both a file lock and a lease. The lock ends with its process, so it gives an answer at
+once. But S3 has no locks, and those of Lustre's `localflock` or NFS's `nolock` succeed on every
+host. The lease covers those cases.
+"""
 
 import errno
-import threading
-import time
-import uuid
+import socket
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from analysis.errors import InputError
 from analysis.io.permissions import make_folder
 from orchestrator.store.files import Files
+from orchestrator.store.lease import Lease, is_leased
 
-_LOCK, _LEASE = ".lock", ".lease"
-_SECONDS_BETWEEN_BEATS = 1.0
-_MISSED_BEATS_UNTIL_DEAD = 6
+_LOCK = ".lock"
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class HeldFiles(Files):
+    """An output that raises `OutputLostError` instead of writing, once another sweep has it.
+
+    The copy that a worker is sent is a plain `Files`.
+    """
+
+    def __init__(self, files: Files, lease: Lease) -> None:
+        vars(self).update(vars(files))
+        self.check_held = lease.check
+
+    def write(self, name: str, data: bytes) -> None:
+        self.check_held()
+        super().write(name, data)
+
+    def delete(self, name: str) -> None:
+        self.check_held()
+        super().delete(name)
 
 
 @contextmanager
-def hold_output(files: Files) -> Iterator[None]:
-    try:
-        if is_held(files):
-            raise Timeout(_LOCK)
-        holding = _acquire(files)
-    except Timeout:
-        raise InputError(f"another sweep is running in {files.describe()}") from None
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {files.describe()}: {error.strerror or error}"
-        ) from error
-    with holding:
-        yield
+def hold_output(files: Files) -> Iterator[HeldFiles]:
+    """Yields the files to write through."""
+    with ExitStack() as holding:
+        try:
+            if files.local_path is not None:
+                make_folder(files.local_path)
+            lease = Lease(files, holding.enter_context(_file_lock(files, seconds=1)))
+            if not lease.take():
+                raise Timeout(_LOCK)
+        except Timeout:
+            raise InputError(f"another sweep is running in {files.describe()}") from None
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {files.describe()}: {error.strerror or error}"
+            ) from error
+        holding.enter_context(lease.renewed())
+        try:
+            yield HeldFiles(files, lease)
+        except Exception:
+            # If the output was lost, that is the cause, whatever a library has made of it.
+            with suppress(OSError):
+                lease.check()
+            raise
 
 
 def is_held(files: Files) -> bool:
-    """Whether a sweep is running. After a crash, it takes some seconds to be sure of a lease."""
+    """Whether a sweep is running. After a crash on another host, it takes seconds to be sure."""
+    free_lock = None
     if files.local_path is not None and files.exists(_LOCK):
         try:
             # The wait outlasts another process that is only asking.
-            with FileLock(files.local_path / _LOCK, timeout=0.3, fallback_to_soft=False):
+            with _file_lock(files, seconds=0.3) as free_lock:
                 pass
         except Timeout:
             return True
         except OSError:
             pass
-    with suppress(FileNotFoundError):
-        # Wait for the lease to change. A timestamp would need the hosts' clocks to agree.
-        first = files.read(_LEASE)
-        for _ in range(2 * _MISSED_BEATS_UNTIL_DEAD):
-            time.sleep(_SECONDS_BETWEEN_BEATS / 2)
-            if files.read(_LEASE) != first:
-                return True
-    return False
-
-
-def _acquire(files: Files) -> AbstractContextManager[object]:
-    """The operating system's lock, which ends with its process. Where there is none, a lease."""
-    if (folder := files.local_path) is not None:
-        make_folder(folder)
-        try:
-            return FileLock(folder / _LOCK, timeout=1, fallback_to_soft=False).acquire()
-        except OSError as error:
-            # Lustre and some NFS mounts have no locks.
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-    files.write(_LEASE, token := uuid.uuid4().bytes)
-    # Of two sweeps that start together, the one that wrote last goes on.
-    time.sleep(_SECONDS_BETWEEN_BEATS / 2)
-    if files.read(_LEASE) != token:
-        raise Timeout(_LEASE)
-    return _renewing(files)
+    return is_leased(files, free_lock)
 
 
 @contextmanager
-def _renewing(files: Files) -> Iterator[None]:
-    ended = threading.Event()
+def _file_lock(files: Files, seconds: float) -> Iterator[bytes | None]:
+    """Holds the operating system's lock and yields its name, or yields None where there is none."""
+    with ExitStack() as holding:
+        name = None
+        if files.local_path is not None:
+            path = files.local_path / _LOCK
+            try:
+                holding.enter_context(FileLock(path, timeout=seconds, fallback_to_soft=False))
+                name = _name_of_lock(path)
+            except OSError as error:
+                # Lustre and some NFS mounts have no locks.
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+        yield name
 
-    def beat() -> None:
-        while not ended.wait(_SECONDS_BETWEEN_BEATS):
-            with suppress(OSError):
-                files.write(_LEASE, uuid.uuid4().bytes)
 
-    thread = threading.Thread(target=beat, name="lease", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
-        with suppress(OSError):
-            files.delete(_LEASE)
+def _name_of_lock(path: Path) -> bytes:
+    """Two processes that get the same name are sure to see each other's lock."""
+    boot = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else ""
+    file = path.stat()
+    return f"{socket.gethostname()} {boot} {file.st_dev} {file.st_ino}".encode()
