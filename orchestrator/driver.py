@@ -70,11 +70,12 @@ def run_study(
         # Before the lock, so that a refused sweep leaves nothing behind.
         _check_owner(study, files)
         tracker.check_owner()
-    with hold_output(files):
+    with hold_output(files) as held:
+        tracker.write_only_while(held.check_held)
         try:
-            claim(files, study.file.name)
-            copy_sources(study, files)
-            planner = Planner(study, Records(files), retry_failed)
+            claim(held, study.file.name)
+            copy_sources(study, held)
+            planner = Planner(study, Records(held), retry_failed)
             disregard_lost_models(planner.plan(), planner.records)
             interrupted = _train(planner, tracker, run)
             return _conclude(planner, tracker, interrupted, force)

@@ -42,7 +42,7 @@ def explain(error: BaseException, uri: str) -> str:
         return f"the server failed with error {status}, and its own log says why"
     if is_of_another_version(error):
         return "its database has the schema of another version of MLflow than the one here"
-    if "Read timed out" in text:
+    if is_silence(error):
         return "the server accepts connections and does not answer"
     if text.startswith("API request to"):
         for cause in reversed(list(causes(error))):
@@ -56,6 +56,10 @@ def http_status(error: BaseException) -> int | None:
     if found := _STATUS.search(str(error)):
         return int(next(filter(None, found.groups())))
     return _STATUS_OF_CODE.get(getattr(error, "error_code", ""))
+
+
+def is_silence(error: BaseException) -> bool:
+    return isinstance(error, NoAnswerError) or "Read timed out" in str(error)
 
 
 def is_of_another_version(error: BaseException) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from analysis.errors import InputError, name_some, reason_of, suggest
+from analysis.errors import InputError, name_some, suggest
 from analysis.fronts.floors import needed_tmr, with_floors
 from analysis.location import Location
 from analysis.measures.metrics import (
@@ -25,6 +25,7 @@ from analysis.measures.metrics import (
     group_column,
 )
 from analysis.results.columns import MEASURE_COLUMNS, RAW, VALIDATION, results_table, trial_rows
+from analysis.results.mlflow_errors import explain, is_of_another_version
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -164,8 +165,8 @@ def _fetch_runs(uri: str, name: str | None) -> list["Run"]:
         raise
     # MLflow lets the errors of SQLAlchemy, SQLite and requests through.
     except Exception as error:
-        reason = reason_of(error, 300)
-        raise InputError(f"Cannot read MLflow at {uri}: {reason}") from None
+        advice = " Name the study's output folder instead." if is_of_another_version(error) else ""
+        raise InputError(f"Cannot read MLflow at {uri}: {explain(error, uri)}.{advice}") from None
 
 
 def _measures(

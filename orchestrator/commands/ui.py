@@ -7,7 +7,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from signal import SIGTERM, default_int_handler, signal
 
-from analysis.errors import InputError, reason_of
+from analysis.errors import InputError
+from analysis.results.mlflow_errors import explain
 from analysis.results.mlflow_runs import FORMAT_TAG
 from orchestrator.console import console
 from orchestrator.tracking.database import DATABASE, follow_move
@@ -27,14 +28,14 @@ def run(output: Path, port: int) -> int:
     experiment, views = _latest_experiment(folder / DATABASE)
     with _listen(port) as listener, suppress(KeyboardInterrupt):
         signal(SIGTERM, default_int_handler)
-        if os.access(folder / DATABASE, os.W_OK):
-            follow_move(folder)
         console.print("Starting MLflow...")
         try:
             serve = load_server(folder, FRONT.page(experiment))
         # MLflow lets the errors of SQLAlchemy and SQLite through.
         except Exception as error:
             raise _unreadable(folder / DATABASE, error) from error
+        if os.access(folder / DATABASE, os.W_OK):
+            follow_move(folder)
         for view in views:
             console.print(f"Open http://{_HOST}:{port}/{view.page(experiment)}  ({view.title})")
         console.print("Press Ctrl-C to stop.")
@@ -57,8 +58,8 @@ def _latest_experiment(path: Path) -> tuple[int, list[View]]:
 
 def _unreadable(path: Path, error: Exception) -> InputError:
     return InputError(
-        f"cannot read {path}: {reason_of(error).rstrip('.')}. Delete it and run the sweep again "
-        "to rebuild it."
+        f"cannot read {path}: {explain(error, str(path))}. To rebuild it, run the sweep again, "
+        "which keeps this file under another name and trains nothing twice."
     )
 
 

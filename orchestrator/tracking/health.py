@@ -11,6 +11,7 @@ from analysis.location import Location
 from analysis.results.mlflow_errors import explain, http_status
 from analysis.results.mlflow_runs import OWNER_TAG, import_client, open_client
 from orchestrator.store.files import Files
+from orchestrator.tracking.connection import is_server
 from orchestrator.tracking.database import ARTIFACTS, DATABASE, database_uri
 from orchestrator.tracking.deadline import Deadline
 from search_spaces.study import Study
@@ -31,7 +32,7 @@ def tracking_problem(study: Study) -> str | None:
     try:
         if uri.startswith("sqlite:///"):
             _try_file(Path(uri.removeprefix("sqlite:///")), output.local_path)
-        elif uri.startswith(("http", "databricks")):
+        elif is_server(uri):
             # The import takes seconds, which are not the server's.
             import_client()
             Deadline(_SECONDS).call(lambda: _try_server(uri, study))

@@ -4,32 +4,37 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from analysis.errors import InputError, reason_of
-from analysis.results.mlflow_runs import OWNER_TAG, import_client, open_client
+from analysis.errors import InputError
+from analysis.results.mlflow_errors import explain, is_silence
+from analysis.results.mlflow_runs import OWNER_TAG
 from orchestrator.planning.plan import Plan
 from orchestrator.store.files import Files
+from orchestrator.store.lease import OutputLostError
 from orchestrator.store.owner import another_study
+from orchestrator.tracking.connection import Connection, is_server
 from orchestrator.tracking.database import (
     ARTIFACTS,
     DATABASE,
     create_database,
     database_uri,
     follow_move,
-    renew_if_damaged,
+    renew_if_unusable,
 )
+from orchestrator.tracking.deadline import Deadline
 from orchestrator.tracking.runs import STUDY_KEY, RunViews, trial_key
 from orchestrator.tracking.saved_views import saved_view_tags
 from orchestrator.tracking.standings import Standings
-from orchestrator.tracking.writer import ExperimentWriter
 from search_spaces.study import Study
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+    from orchestrator.tracking.writer import ExperimentWriter
 
 _SECONDS_BETWEEN_SYNCS = 2.0
 _SECONDS_AFTER_FAILURE = 15.0
@@ -51,11 +56,17 @@ class Tracker:
         if study.tracking is None and self._folder is None:
             raise InputError(f"an output at {files.describe()} needs a `tracking` server")
         self.uri = study.tracking or f"sqlite:///{files.describe(DATABASE)}"
+        is_file = self.uri.startswith("sqlite:///")
+        self._file = Path(self.uri.removeprefix("sqlite:///")) if is_file else None
+        self._check_held: Callable[[], None] = lambda: None
+        self._connection = Connection(
+            database_uri(self._file) if self._file else self.uri, self._before_request
+        )
         # The output's own database goes with the folder, whose owner the driver checks.
         self._takes_over = force or study.tracking is None
         self._views = RunViews(files)
         self._writer: ExperimentWriter | None = None
-        self._failing = False
+        self._failing = self._uploads_ended = self._said_incomplete = False
         # When a sync last failed, and when an upload did. The other may still work.
         self._failed_at = self._upload_failed_at = -math.inf
         self._latest: tuple[Plan, Standings, frozenset[str]] | None = None
@@ -67,24 +78,20 @@ class Tracker:
 
         A slow or absent server holds up no training. It is asked again before anything is written.
         """
-        is_file = self.uri.startswith("sqlite:///")
-        path = Path(self.uri.removeprefix("sqlite:///"))
-        if self._takes_over or (is_file and not path.exists()):
+        if self._takes_over or (self._file and not self._file.exists()):
             return
-        import_client()
-        owners: list[str] = []
+        # A first connection to a database creates its tables, which takes longer.
+        deadline = Deadline(_SECONDS_FOR_OWNER if is_server(self.uri) else None)
+        try:
+            owner = deadline.call(lambda: self._owner(self._connection.open()))
+        # The first sync meets the same error, and reports it.
+        except Exception:
+            return
+        self._refuse_unless_ours(owner)
 
-        def ask() -> None:
-            # The first sync meets the same error, and reports it.
-            with suppress(Exception):
-                owners.append(self._owner(open_client(database_uri(path) if is_file else self.uri)))
-
-        thread = threading.Thread(target=ask, name="mlflow-owner", daemon=True)
-        thread.start()
-        # A first connection to a database creates its tables, which two must not do at once.
-        thread.join(_SECONDS_FOR_OWNER if self.uri.startswith(("http", "databricks")) else None)
-        for owner in owners:
-            self._refuse_unless_ours(owner)
+    def write_only_while(self, check_held: Callable[[], None]) -> None:
+        """Send nothing once `check_held` raises an `OutputLostError`."""
+        self._check_held = check_held
 
     def update(self, plan: Plan, running: Iterable[str]) -> None:
         """Returns at once. Only the latest update is ever written."""
@@ -103,14 +110,15 @@ class Tracker:
         """Write all that is left, and return the run id of each trial that has one."""
         asked = time.monotonic()
         self._closing.set()
+        self._before_request()
         if self._thread.is_alive():
             self._thread.join()
         # A server that has just kept us waiting in vain is not waited for a second time.
         if self._failed_at < asked:
             self._sync(plan, Standings(plan), frozenset(), ended=True)
         writer = self._writer
-        if not (writer and self._sync_artifacts(writer, math.inf)):
-            log.warning("MLflow is incomplete. Run the same command again to fill it in.")
+        if not writer or self._uploads_ended or not self._sync_artifacts(writer, math.inf):
+            self._warn_incomplete()
         if not writer:
             return {}
         trials = (trial.recipe.id for trial in plan.scored_runs())
@@ -126,12 +134,13 @@ class Tracker:
 
     def attach(self, folder: Path) -> bool:
         """Add a folder's files to the study's run, and say whether they arrived."""
-        if self._writer:
+        if self._writer and not self._uploads_ended:
             try:
                 self._writer.upload(STUDY_KEY, folder)
                 return True
             except Exception as error:
                 self._report_upload(error)
+                self._warn_incomplete()
         return False
 
     def _keep_up(self) -> None:
@@ -159,7 +168,7 @@ class Tracker:
             self._writer, self._failing, self._failed_at = None, True, time.monotonic()
         return not self._failing
 
-    def _sync_artifacts(self, writer: ExperimentWriter, seconds: float) -> bool:
+    def _sync_artifacts(self, writer: "ExperimentWriter", seconds: float) -> bool:
         """Whether all have arrived. They often go to another store, which can fail on its own."""
         try:
             return writer.sync_artifacts(seconds)
@@ -167,23 +176,30 @@ class Tracker:
             self._report_upload(error)
             return False
 
-    def _connect(self) -> ExperimentWriter:
-        uri, artifacts = self.uri, None
-        if uri.startswith("sqlite:///"):
-            path = Path(uri.removeprefix("sqlite:///"))
+    def _before_request(self) -> None:
+        # An output that is out of reach is the sweep's to report, and no fault of MLflow's.
+        with suppress(OSError):
+            self._check_held()
+
+    def _connect(self) -> "ExperimentWriter":
+        # It imports MLflow, whose telemetry is only off once there is a `Connection`.
+        from orchestrator.tracking.writer import ExperimentWriter
+
+        self._before_request()
+        artifacts = None
+        if path := self._file:
             if not path.exists():
                 create_database(path)
             elif path.parent == self._folder and path.name == DATABASE:
-                renew_if_damaged(path)
+                renew_if_unusable(path)
                 follow_move(path.parent)
-            uri, artifacts = database_uri(path), (path.parent / ARTIFACTS).as_uri()
-        elif not uri.startswith(("http", "databricks")) and self._folder:
+            artifacts = (path.parent / ARTIFACTS).as_uri()
+        elif not is_server(self.uri) and self._folder:
             # A database has no artifact server, and would write below the current folder.
             artifacts = (self._folder / ARTIFACTS).as_uri()
-        client = open_client(uri)
         if not self._takes_over:
-            self._refuse_unless_ours(self._owner(client))
-        writer = ExperimentWriter(client, self._study.name, artifacts)
+            self._refuse_unless_ours(self._owner(self._connection.open()))
+        writer = ExperimentWriter(self._connection, self._study.name, artifacts)
         writer.tag_experiment({OWNER_TAG: self._study.file.name, **saved_view_tags(self._study)})
         return writer
 
@@ -201,7 +217,19 @@ class Tracker:
         if self._upload_failed_at == -math.inf:
             self._warn("upload artifacts to", error)
         self._upload_failed_at = time.monotonic()
+        # A scheduler kills a sweep that takes long to end, so there is time for one such wait.
+        if self._closing.is_set() and is_silence(error):
+            self._uploads_ended = True
+            self._connection.hurry()
 
     def _warn(self, action: str, error: Exception) -> None:
-        reason = reason_of(error, 400).rstrip(".")
-        log.warning(f"Cannot {action} MLflow at {self.uri}: {reason}. No result is lost by this.")
+        if not isinstance(error, OutputLostError):
+            reason = explain(error, self.uri)
+            log.warning(
+                f"Cannot {action} MLflow at {self.uri}: {reason}. No result is lost by this."
+            )
+
+    def _warn_incomplete(self) -> None:
+        if not self._said_incomplete:
+            self._said_incomplete = True
+            log.warning("MLflow is incomplete. Run the same command again to fill it in.")

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from analysis.results.mlflow_runs import CURRENT_TAG, FORMAT, FORMAT_TAG, KEY_TAG, all_runs
+from orchestrator.tracking.connection import Connection
 from orchestrator.tracking.run_view import NAME_TAG, NOTE_TAG, RunView
 from orchestrator.tracking.standings import NO_STANDING, STAR, is_standing
 
@@ -20,6 +19,8 @@ from orchestrator.tracking.standings import NO_STANDING, STAR, is_standing
 _EPOCHS_TAG = "fairsweep.epochs"
 # The version of a trial's artifacts that is uploaded.
 _ARTIFACTS_TAG = "fairsweep.artifacts"
+# What fits in one request. The client would split more itself, but under a single time limit.
+_POINTS_AT_ONCE, _PARAMS_AT_ONCE = 900, 100
 
 
 @dataclass
@@ -50,8 +51,9 @@ def _as_logged(run: Run) -> _Logged:
 class ExperimentWriter:
     """Creates and updates the runs of one experiment. Repeating a write is harmless."""
 
-    def __init__(self, client: MlflowClient, name: str, artifact_location: str | None) -> None:
-        self.client = client
+    def __init__(self, connection: Connection, name: str, artifact_location: str | None) -> None:
+        self._connection = connection
+        self.client = client = connection.open()
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             self.experiment_id = client.create_experiment(name, artifact_location)
@@ -109,9 +111,7 @@ class ExperimentWriter:
         return True
 
     def upload(self, key: str, folder: Path) -> None:
-        # The client's own method remembers a run's location, even after the output has moved.
-        store = get_artifact_repository(self._runs[key].artifact_uri, self.client.tracking_uri)
-        store.log_artifacts(str(folder))
+        self._connection.upload(folder, self._runs[key].artifact_uri)
 
     def _write(self, view: RunView) -> None:
         tags = dict(view.tags)
@@ -145,8 +145,10 @@ class ExperimentWriter:
             tags[_EPOCHS_TAG] = str(len(view.points))
         tags = {key: value for key, value in tags.items() if logged.tags.get(key) != value}
         # Tags go second, so that they never claim points which were not written.
-        if points or params:
-            self.client.log_batch(logged.run_id, points, [Param(*item) for item in params.items()])
+        unsent = [Param(*item) for item in params.items()]
+        while points or unsent:
+            self.client.log_batch(logged.run_id, points[:_POINTS_AT_ONCE], unsent[:_PARAMS_AT_ONCE])
+            points, unsent = points[_POINTS_AT_ONCE:], unsent[_PARAMS_AT_ONCE:]
         if tags:
             self.client.log_batch(logged.run_id, tags=[RunTag(*item) for item in tags.items()])
         logged.tags |= tags

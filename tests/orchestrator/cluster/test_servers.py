@@ -1,7 +1,6 @@
 """Output on an S3 server and tracking on an MLflow server, both real processes on loopback."""
 
-import subprocess
-import sys
+import time
 
 import pandas as pd
 import pytest
@@ -9,49 +8,26 @@ from pyarrow import fs
 
 from analysis.errors import InputError
 from analysis.results.mlflow_runs import all_runs, open_client, results_in_mlflow
-from orchestrator.cluster.connect import free_port
 from orchestrator.commands import pareto, status
 from orchestrator.store.files import Files, stored_results
 from orchestrator.store.lock import hold_output
 from search_spaces.study import load_study
-from testbed.processes import end_tree, wait_for_port
+from testbed.processes import end_tree
 from tests.orchestrator.support import command, run_tracked, small_study, train, write_study
+from tests.orchestrator.tracking.servers import Server, mlflow_server
 
 pytestmark = pytest.mark.slow
 
 SECRET = "hunter2hunter2"
 
 
-class Server:
-    def __init__(self, folder, *arguments):
-        self.port, self._folder, self._arguments = free_port(), folder, arguments
-
-    def start(self):
-        where = ["--host", "127.0.0.1", "--port", str(self.port)]
-        with (self._folder / "log").open("a") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", *self._arguments, *where],
-                cwd=self._folder,
-                stdout=log,
-                stderr=log,
-            )
-        wait_for_port(self.port, self.process)
-
-
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    s3 = Server(tmp_path_factory.mktemp("s3"), "moto.server")
-    mlflow = Server(tmp_path_factory.mktemp("mlflow"), "mlflow", "server", "--workers", "1")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-        try:
-            s3.start()
-            mlflow.start()
-            yield s3, mlflow
-        finally:
-            for server in (s3, mlflow):
-                if hasattr(server, "process"):
-                    end_tree(server.process)
+    with (
+        Server(tmp_path_factory.mktemp("s3"), "moto.server") as s3,
+        mlflow_server(tmp_path_factory.mktemp("mlflow")) as mlflow,
+    ):
+        yield s3, mlflow
 
 
 @pytest.fixture
@@ -127,6 +103,18 @@ def test_on_s3_a_live_lease_blocks_and_a_dead_one_does_not(bucket):
     ):
         pass
     assert SECRET not in str(refusal.value) and not files.exists(".lease")
+
+
+def test_on_s3_a_sweep_whose_lease_was_taken_writes_nothing_more(bucket):
+    files = Files(bucket)
+    with hold_output(files) as held:
+        held.write("early", b"")
+        files.write(".lease", b"another sweep's")
+        time.sleep(2.5)
+        with pytest.raises(InputError, match="no longer holds") as refusal:
+            held.write("late", b"")
+    assert SECRET not in str(refusal.value) and not files.exists("late")
+    assert files.read(".lease") == b"another sweep's"
 
 
 def test_training_outlives_the_mlflow_server_and_its_runs_are_filled_in_later(

@@ -1,12 +1,7 @@
-"""What MLflow shows while a sweep runs, and what a server that hangs does to the sweep."""
+"""What MLflow shows while a sweep runs."""
 
-import socket
 import time
-from contextlib import closing
 from pathlib import Path
-from unittest import mock
-
-import pytest
 
 from orchestrator.dispatch import Dispatcher
 from orchestrator.jobs.job import Job
@@ -52,28 +47,3 @@ def test_curves_the_log_and_the_front_appear_before_the_sweep_ends(tmp_path):
     finally:
         tracker.finish(planner.plan())
     assert runs_in(study.output)[1]["★ small, mean"].info.status == "KILLED"
-
-
-@pytest.mark.slow
-def test_a_server_that_never_answers_delays_no_job_and_the_end_by_one_request(
-    tmp_path, caplog, capsys
-):
-    ended = []
-
-    def work(job, study):
-        train(job, study)
-        ended.append(time.monotonic())
-
-    # The kernel accepts connections for a socket that listens, though nobody reads them.
-    with (
-        closing(socket.create_server(("127.0.0.1", 0))) as server,
-        mock.patch.dict("os.environ") as env,
-    ):
-        env.pop("MLFLOW_HTTP_REQUEST_TIMEOUT", None)
-        tracking = f"http://127.0.0.1:{server.getsockname()[1]}"
-        study, started = small_study(tmp_path, tracking=tracking, seeds=[0, 1]), time.monotonic()
-        results = run_tracked(study, work).results
-    # A request is tried twice, for 20 seconds each.
-    assert ended[-1] - started < 40 and time.monotonic() - ended[-1] < 60
-    assert len(results) == 4 and set(results["status"]) == {"finished"}
-    assert "MLflow is incomplete" in caplog.text + capsys.readouterr().out
