@@ -34,8 +34,5 @@ def name_some(names: Sequence[str], limit: int = 5) -> str:
 
 
 def reason_of(error: BaseException, limit: int = 200) -> str:
-    """The one line of a library's error that names its cause. It may quote a whole URI."""
-    lines = str(error).strip().split("\n")
-    # PyTorch wraps a loading process's error, which then ends the message.
-    is_wrapped = lines[0].startswith("Caught ") and "worker process" in lines[0]
-    return without_credentials(lines[-1 if is_wrapped else 0])[:limit]
+    """The first line of a library's error, which names its cause. It may quote a whole URI."""
+    return without_credentials(str(error).strip().partition("\n")[0])[:limit]

@@ -1,9 +1,10 @@
 """Kills a sweep's driver, workers and a node at random moments, and compares it with a calm run.
 
-    python -m benchmarks.faults [--kills 24] [--seed 0]
+    python -m benchmarks.faults [--kills 100] [--seed 0]
 
-Every kill is a SIGKILL. The script fails unless the weights are equal bit for bit, the results
-tables are equal, and MLflow has one run per trial with each epoch exactly once.
+Every kill is a SIGKILL. A fifth of them strike trials that have a worker on each of two nodes.
+Trials are saved within their epochs too. The script fails unless the weights are equal bit for
+bit, the results tables are equal, and MLflow has one run per trial with each epoch exactly once.
 """
 
 import argparse
@@ -26,13 +27,14 @@ from orchestrator.store.files import Files
 from orchestrator.store.records import Records
 from testbed.local_cluster import LocalCluster
 from testbed.processes import end_tree
+from testbed.ray_processes import TRAIN_WORKER, TUNE_TRIAL
 
 VICTIMS = ("worker", "driver", "node")
 _SECONDS_OF_PATIENCE = 300
 
 
-def write_grid(folder: Path, epochs: int) -> Path:
-    """Four trials that between them carry every kind of state."""
+def write_grid(folder: Path, epochs: int, seeds: list[int], workers: int) -> Path:
+    """Two cells that between them carry every kind of state."""
     study = {
         "data": {
             "train": {"format": "synthetic", "identities": 150},
@@ -50,7 +52,8 @@ def write_grid(folder: Path, epochs: int) -> Path:
             "DeSCon": {"head": "adaface", "pair_loss": "descon", "optimizer": "adamw"},
             "MvCoM": {"meta": {"name": "mvcom", "layers": "neck", "batch_size": 4}},
         },
-        "seeds": [0, 1],
+        "seeds": seeds,
+        "resources": {"workers": workers, "checkpoint_minutes": 0.002},
         "fmr": 0.1,
     }
     (path := folder / "grid.yaml").write_text(json.dumps(study))
@@ -80,7 +83,7 @@ class Sweep:
     def wait_for_progress(self, epochs: int) -> None:
         """Until at least this many epochs are stored, one of them new."""
         goal, deadline = max(epochs, self.epochs() + 1), time.monotonic() + _SECONDS_OF_PATIENCE
-        while self.epochs() < goal or not self._cluster.trial_workers():
+        while self.epochs() < goal or not training_processes(self._cluster):
             if self.driver.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"the sweep ended or stalled early:\n{self._log()}")
             time.sleep(0.05)
@@ -93,13 +96,18 @@ class Sweep:
         return self.output.with_suffix(".log").read_text()
 
 
+def training_processes(cluster: LocalCluster) -> list[psutil.Process]:
+    """Under Ray Train, the Tune actor that steers a trial is among them."""
+    return cluster.processes(TUNE_TRIAL) + cluster.processes(TRAIN_WORKER)
+
+
 def strike(victim: str, sweep: Sweep, cluster: LocalCluster, rng: random.Random) -> None:
     if victim == "worker":
         with suppress(psutil.NoSuchProcess, IndexError):
-            rng.choice(cluster.trial_workers()).kill()
+            rng.choice(training_processes(cluster)).kill()
     elif victim == "node":
         end_tree(cluster.node)
-        cluster.node = cluster.add_node()
+        cluster.replace_node()
     else:
         sweep.driver.kill()
         sweep.driver.wait()
@@ -131,11 +139,12 @@ def compare(calm: Path, struck: Path) -> int:
     return len(epochs)
 
 
-def inject(cluster: LocalCluster, folder: Path, kills: int, seed: int) -> str:
+def inject(cluster: LocalCluster, folder: Path, kills: int, seed: int, workers: int = 1) -> str:
     rng, epochs = random.Random(seed), 6 + kills
-    study = write_grid(folder, epochs)
-    # Over the first three trials' worth of epochs, so that the last kill still finds work.
-    moments = sorted(rng.randrange(3 * epochs) for _ in range(kills))
+    seeds = [0, 1] if workers == 1 else [0]
+    study = write_grid(folder, epochs, seeds, workers)
+    # Over the first three quarters of all epochs, so that the last kill still finds work.
+    moments = sorted(rng.randrange(3 * len(seeds) * epochs // 2) for _ in range(kills))
     victims = [VICTIMS[index % len(VICTIMS)] for index in range(kills)]
     rng.shuffle(victims)
     sweep = Sweep(cluster, study, "calm")
@@ -148,24 +157,23 @@ def inject(cluster: LocalCluster, folder: Path, kills: int, seed: int) -> str:
             print(f"Kill {number}: the {victim}, after {sweep.epochs()} epochs", flush=True)
             strike(victim, sweep, cluster, rng)
         sweep.finish()
-        # A trial that was lost three times within one epoch waits for the next run.
-        if "failed" in set(pd.read_parquet(sweep.output / "results.parquet")["status"]):
-            sweep.start()
-            sweep.finish()
     finally:
         end_tree(sweep.driver)
-        cluster.wait_for_nodes()
+        cluster.wait_for_node()
     trials = compare(folder / "calm", folder / "struck")
-    return f"After {dict(Counter(victims))} kills, all {trials} trials equal the calm run's."
+    equal = f"all {trials} trials of {workers} worker(s) equal the calm run's"
+    return f"After {dict(Counter(victims))} kills, {equal}."
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=24)
+    parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, LocalCluster(Path(scratch, "ray")) as cluster:
-        print(inject(cluster, Path(scratch), options.kills, options.seed))
+        for workers, kills in ((1, options.kills - options.kills // 5), (2, options.kills // 5)):
+            (folder := Path(scratch, str(workers))).mkdir()
+            print(inject(cluster, folder, kills, options.seed, workers), flush=True)
 
 
 if __name__ == "__main__":

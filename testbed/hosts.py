@@ -102,16 +102,17 @@ class RayOnHosts(Hosts):
         role = "--head" if host == self._first else f"--address={self.env['RAY_ADDRESS']}"
         options = [f"--node-ip-address={self.addresses[host]}", f"--num-cpus={self._cpus[host]}"]
         options += ["--num-gpus=0", "--object-store-memory=100000000", "--block"]
-        self.nodes[host] = self._start(self.on(host, "ray", "start", role, *options))
+        before = self._nodes_started()
+        self.nodes[host] = node = self._start(self.on(host, "ray", "start", role, *options))
+        wait_until(lambda: self._nodes_started() > before or node.poll() is not None)
+        if node.poll() is not None:
+            raise RuntimeError(f"Ray did not start on {host}: see {self.folder}/cluster.log")
 
     def _set_up(self) -> None:
         super()._set_up()
-        head, *others = self._cpus
-        self.start_node(head)
-        wait_until(lambda: self._nodes_started() == 1)
-        for host in others:
+        # One at a time, since a node gives up if its agents take over 15 seconds to start.
+        for host in self._cpus:
             self.start_node(host)
-        wait_until(lambda: self._nodes_started() == len(self._cpus))
 
     def _nodes_started(self) -> int:
         return (self.folder / "cluster.log").read_text().count("Ray runtime started")

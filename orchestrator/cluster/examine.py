@@ -24,11 +24,10 @@ from orchestrator.jobs import node_checks
 from orchestrator.jobs.faults import as_failure
 from orchestrator.jobs.job import Workspace
 from orchestrator.jobs.trial_steps import Sample, time_sample
+from trainers.memory import shared_memory_needed
 
 _SECONDS_TO_START, _SECONDS_TO_MEET = 120, 60
 _SHARED_MEMORY = Path("/dev/shm")
-# NCCL keeps buffers there for the ranks of one node, and fails in Docker's default of 64 MB.
-_SHARED_BYTES_FOR_NCCL = 256e6
 _ALL_REDUCED_VALUES = 1 << 22
 
 
@@ -180,15 +179,11 @@ class _Examiner:
 
     def _shared_memory(self) -> Finding:
         free = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else 0
-        if not (self._request.workers > 1 and self._request.gpus):
+        if not (advised := shared_memory_needed(self._request.workers, bool(self._request.gpus))):
             return Finding(True, f"{format_bytes(free)} free, and trials need none")
-        if free >= _SHARED_BYTES_FOR_NCCL:
-            return Finding(True, f"{format_bytes(free)} free")
-        return Finding(
-            False,
-            f"{_SHARED_MEMORY} has {format_bytes(free)} free, which is too little for NCCL. Give "
-            "the container more, as with `docker run --shm-size 2g`",
-        )
+        # Whether it is really too little shows in the all-reduce.
+        advice = f". Give NCCL {format_bytes(advised)}, as with `docker run --shm-size 2g`"
+        return Finding(True, f"{format_bytes(free)} free{advice if free < advised else ''}")
 
 
 def _finding(problems: Sequence[str], otherwise: str) -> Finding:

@@ -44,7 +44,7 @@ def _examine_nodes(study: Study, own: Findings) -> dict[str, Findings]:
     """By each node's title. What is wrong with the cluster as a whole is added to `own`."""
     files, place = Files(study.output), "this machine" if is_private() else "Ray"
     with connect(needs_dashboard=False):
-        nodes = first_nodes(study.resources)
+        nodes = sorted(first_nodes(study.resources), key=lambda node: node.name)
         request = make_request(study.resources, nodes)
         console.print(f"{study.name}: checking {place}, for trials on {request}.")
         found = examine(

@@ -91,8 +91,8 @@ class Forecast:
             models += count * model
             kept = checkpoint if self._study.search.early_stop else model
             total += count * (kept + (4 * width * images if is_scored else 0))
-        # A run holds two checkpoints while it replaces one.
-        return round(total + 2 * largest_checkpoint), round(models)
+        # A run holds its last epoch's checkpoint, one from within this epoch, and its replacement.
+        return round(total + 3 * largest_checkpoint), round(models)
 
     def _search_runs(self, entry: CellPlan, proposals: int) -> float:
         """What the rest of a search costs, in runs trained to the end."""

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -27,7 +28,7 @@ def has_checkpoint(folder):
 
 
 def test_a_killed_worker_driver_and_node_change_no_result(cluster, tmp_path):
-    assert "all 4 trials equal" in faults.inject(cluster, tmp_path, kills=3, seed=0)
+    assert "all 4 trials of 1 worker(s) equal" in faults.inject(cluster, tmp_path, kills=3, seed=0)
 
 
 def test_ctrl_c_ends_a_private_ray_and_keeps_the_work(tmp_path):
@@ -92,3 +93,56 @@ def test_data_and_output_that_a_node_cannot_reach_are_found_before_training(
     assert f"cannot read {here}/{missed}" in done.stderr
     assert f"cannot see the driver's files in {here}/out" in done.stderr
     assert not (tmp_path / "out/trials").exists()
+
+
+def test_a_node_that_keeps_failing_is_named_and_avoided(cluster, tmp_path):
+    (tmp_path / "faulty.py").write_text(
+        "import fairsweep, ray, time\n"
+        "class Head(fairsweep.MarginHead):\n"
+        "    def lower(self, cosine, features, batch):\n"
+        "        own = ray.get_runtime_context().get_node_id()\n"
+        "        if any(n['NodeID'] == own and n['NodeName'] == 'second' for n in ray.nodes()):\n"
+        "            raise RuntimeError('CUDA error: uncorrectable ECC error encountered')\n"
+        f"        while 'now avoid' not in open('{tmp_path}/study.log').read():\n"
+        "            time.sleep(0.2)\n"
+        "        return cosine\n"
+    )
+    study = write_study(tmp_path, trial=SMALL["trial"] | {"head": "faulty:Head"}, seeds=[0, 1, 2])
+    with background_sweep(study, cluster.env) as (sweep, log):
+        assert sweep.wait(400) == 0
+    assert re.search(r"avoid node \S+ \(second\), which keeps failing: .*ECC", log.read_text())
+    assert log.read_text().count("failed:") == 2
+    assert set(pd.read_parquet(tmp_path / "runs/small/results.parquet")["status"]) == {"finished"}
+
+
+def test_a_frozen_worker_is_ended_and_its_trial_goes_on(cluster, tmp_path):
+    (tmp_path / "freezing.py").write_text(
+        "import os, pathlib, signal, fairsweep\n"
+        "class Head(fairsweep.MarginHead):\n"
+        "    def lower(self, cosine, features, batch):\n"
+        "        mark = pathlib.Path(__file__).with_suffix('.pid')\n"
+        "        if not mark.exists():\n"
+        "            mark.write_text(str(os.getpid()))\n"
+        "            os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "        return cosine\n"
+    )
+    study = write_study(tmp_path, resources={"stall_minutes": 0.3})
+    done = command("sweep", study, "--set=head=freezing:Head", env=cluster.env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "its worker gave no sign of life" in done.stdout and done.stdout.count("failed:") == 1
+    frozen = int((tmp_path / "freezing.pid").read_text())
+    wait_until(lambda: frozen not in [process.pid for process in cluster.processes(TUNE_TRIAL)])
+
+
+def test_check_names_the_node_that_lacks_the_data(cluster, tmp_path):
+    pack_drawn_faces(tmp_path, images=160, identities=24, side=8)
+    study = write_study(tmp_path, data={"train": "train.rec", "validation": 0.3})
+    done = command("check", study, env=cluster.env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert len(re.findall(r"ok +steps +\d+ of small, at [\d,]+ images a second", done.stdout)) == 2
+    assert not list((tmp_path / "runs/small").iterdir())
+
+    unshared = "--set=data.train=/proc/self/cwd/train.rec"
+    done = command("check", study, unshared, env=cluster.env, cwd=tmp_path)
+    assert done.returncode == 1 and " steps " not in done.stdout
+    assert re.search(r"\(second\)\n  FAILED data +cannot read /proc/self/cwd/train", done.stdout)

@@ -12,6 +12,8 @@ import pandas as pd
 import psutil
 import pytest
 
+from analysis.errors import InputError
+from orchestrator.cluster.connect import connect
 from testbed.processes import end_tree
 from tests.orchestrator.support import command, write_study
 from tests.support import ROOT
@@ -177,3 +179,17 @@ def test_a_request_that_never_fits_is_refused_with_both_numbers(cluster, tmp_pat
     done = command("sweep", write_study(tmp_path, resources={"gpus": 1}), env=cluster.env)
     assert done.returncode == 2
     assert "1 CPU(s) and 1 GPU, but Ray has 2 CPU(s) and 0 GPU(s)" in done.stderr
+
+
+def test_ray_client_is_refused_with_the_way_to_submit(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "ray://127.0.0.1:10001")
+    with pytest.raises(InputError, match=r"Ray Client.*ray job submit"), connect(False):
+        pass
+
+
+@pytest.mark.slow
+def test_a_ray_that_does_not_start_in_time_is_a_message(tmp_path):
+    env = os.environ | {"RAY_raylet_start_wait_time_s": "0"}
+    done = command("sweep", write_study(tmp_path), env=env)
+    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stdout + done.stderr
+    assert "Error: Ray did not start on this machine" in done.stderr

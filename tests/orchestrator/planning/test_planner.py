@@ -159,7 +159,9 @@ def test_the_sampler_learns_to_avoid_what_diverges(tmp_path):
         ("out_of_memory", 1, 0),
         ("error", 1, 0),
         ("storage", 1, 1),
-        ("lost", 3, 3),
+        ("lost", 5, 5),
+        ("stalled", 5, 5),
+        ("machine", 5, 5),
     ],
 )
 def test_only_what_may_be_the_machines_fault_is_retried_and_not_for_ever(

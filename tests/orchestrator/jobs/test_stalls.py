@@ -1,0 +1,104 @@
+"""Stalls, told from the heartbeats of real processes. Each look stands for a minute."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.jobs.heartbeat import Channel
+from orchestrator.jobs.stalls import StallWatch
+from orchestrator.store.files import Files
+from testbed.processes import end_tree, wait_until
+
+# Does whatever the file `do` names, until that file names something else.
+WORKER = """
+import pathlib, sys, threading, time
+from orchestrator.jobs import heartbeat
+from orchestrator.store.files import Files
+from trainers.worker import Worker
+heartbeat.SECONDS_BETWEEN_BEATS = 0.2
+order, worker = pathlib.Path(sys.argv[1], "do"), Worker()
+with heartbeat.Channel(Files(sys.argv[1]), "attempt", 1).beating(worker, "node"):
+    while True:
+        task = order.read_text()
+        if task == "step":
+            worker.pulse.step()
+        if task in ("score", "wait"):
+            worker.pulse.begin("scoring")
+        sum(range(1_000_000)) if task in ("spin", "score") else time.sleep(0.1)
+"""
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("output")
+    (folder / "do").write_text("step")
+    process = subprocess.Popen([sys.executable, "-c", WORKER, folder])
+    channel = Channel(Files(str(folder)), "attempt", 1)
+    try:
+        wait_until(channel.heartbeats)
+        yield process, channel, folder / "do"
+    finally:
+        end_tree(process)
+
+
+def next_beat(channel):
+    before = channel.heartbeats()
+    wait_until(lambda: channel.heartbeats() not in ({}, before))
+    return channel.heartbeats()
+
+
+def watch_doing(task, running, looks):
+    """The stall that a limit of 3 minutes finds, and the minute at which it does."""
+    _, channel, order = running
+    for each in ("step", task):
+        order.write_text(each)
+        next_beat(channel), next_beat(channel)
+    watch = StallWatch(minutes=3)
+    for minute in range(looks):
+        if stall := watch.look(next_beat(channel), 60):
+            return stall, minute
+    return None, None
+
+
+@pytest.mark.parametrize("task", ["step", "score"])
+def test_work_is_no_stall_however_long_it_takes(running, task):
+    # Steps here use almost no CPU, and scoring takes no steps.
+    _, channel, order = running
+    order.write_text(task)
+    watch, first = StallWatch(minutes=3), next_beat(channel)[0]
+    for _ in range(12):
+        # On a busy machine a minute's work must not be a fifth of a second of waiting for a core.
+        wait_until(
+            lambda first=first: (
+                (now := channel.heartbeats().get(0, first)).steps > first.steps
+                or now.thread_cpu_seconds > first.thread_cpu_seconds + 0.2
+            )
+        )
+        first = next_beat(channel)[0]
+        assert watch.look({0: first}, 60) is None
+
+
+def test_waiting_for_nothing_is_a_stall_that_says_where(running):
+    stall, minute = watch_doing("wait", running, 12)
+    assert (stall.cause, stall.nodes, minute) == ("stalled", ["node"], 4)
+    assert "stood still while scoring, in <module> (<string>:" in stall.message
+
+
+def test_a_step_that_spins_for_ever_is_a_stall(running):
+    stall, minute = watch_doing("spin", running, 12)
+    assert "stood still while training" in stall.message and minute <= 10
+
+
+def test_a_frozen_worker_is_a_stall_and_ends_itself_once_revoked(running):
+    process, channel, order = running
+    order.write_text("step")
+    watch = StallWatch(minutes=3)
+    watch.look(next_beat(channel), 60)
+    process.send_signal(signal.SIGSTOP)
+    stall = next(filter(None, (watch.look(channel.heartbeats(), 60) for _ in range(6))))
+    assert "no sign of life" in stall.message
+    channel.revoke()
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(60) == 1
