@@ -26,7 +26,7 @@ log = logging.getLogger("fairsweep")
 
 
 class _Chore:
-    """Periodic work, spaced out so that it takes at most a twentieth of the driver's time."""
+    """Periodic work, spaced out so that it takes about a twentieth of the driver's time."""
 
     def __init__(self, work: Callable[[], None], seconds: float) -> None:
         self._work, self._seconds, self._due = work, seconds, 0.0
@@ -39,7 +39,8 @@ class _Chore:
         # The next round tries again, and a job reports a store that stays out of reach.
         except OSError as error:
             log.debug(error)
-        self._due = started + max(self._seconds, 20 * (time.monotonic() - started))
+        # Not for too long, though: writing the status is also how a lost output is noticed.
+        self._due = started + max(self._seconds, min(60, 20 * (time.monotonic() - started)))
 
 
 class Dispatcher:

@@ -138,6 +138,7 @@ class Training:
         steps = range(self.epoch * length, (self.epoch + 1) * length)
         steps_per_check = _GPU_STEPS_PER_CHECK if self.worker.device.type == "cuda" else 1
         history = self._history
+        self.worker.pulse.begin_epoch()
         with closing(self.begin_epoch(steps)) as batches:
             for number, (images, batch) in zip(steps[self.steps :], batches, strict=True):
                 lr = self.recipe.settings["optimizer.lr"] * self._schedule.factor(number, length)

@@ -20,9 +20,13 @@ class Pulse:
     def begin(self, activity: str) -> None:
         self.activity = activity
 
+    def begin_epoch(self) -> None:
+        """A job's first step still counts as `starting`, since it may compile for minutes."""
+        if self.steps:
+            self.activity, self._last_step = TRAINING, time.monotonic()
+
     def step(self) -> None:
-        """Call after each training step. The first one of a run counts as `starting`, since it
-        may compile for minutes."""
+        """Call after each training step."""
         now = time.monotonic()
         if self.activity == TRAINING:
             self.longest_step = max(self.longest_step, now - self._last_step)

@@ -1,5 +1,6 @@
 """Runs a job on the workers of a Ray Train `TorchTrainer`."""
 
+import re
 import tempfile
 from dataclasses import dataclass, replace
 from typing import Any
@@ -88,5 +89,13 @@ def _failure_of(error: Exception, attempt: Attempt) -> Failure:
     suspects = dead or heartbeats.keys() - reported.keys() or heartbeats.keys()
     nodes = sorted({heartbeats[rank].node for rank in suspects if rank in heartbeats})
     if reported and not dead:
-        return replace(next(iter(reported.values())), nodes=nodes)
+        return Failure(
+            "machine", _without_torchs_advice(next(iter(reported.values()))), nodes=nodes
+        )
     return replace(lost_worker(errors[min(dead)] if dead else error), nodes=nodes)
+
+
+def _without_torchs_advice(failure: Failure) -> str:
+    """A broken connection in a few words. The trial's log has the whole error."""
+    cause = re.sub(r"\[/\S+\] ", "", failure.message).partition(". ")[0]
+    return f"its workers lost touch ({cause.removeprefix('RuntimeError: ')[:200]})"

@@ -38,7 +38,9 @@ class StallWatch:
             self._silent[rank] = self._silent[rank] + seconds if beat == before.get(rank) else 0
         working = {r: beat for r, beat in active.items() if self._works(r, before.get(r), beat)}
         self._at_work |= working
-        self._idle = 0 if working else self._idle + seconds
+        # While one rank scores, the others only wait for it in their next step, however busily.
+        awaited = {rank for rank, beat in active.items() if beat.activity != TRAINING} or active
+        self._idle = 0 if any(rank in working for rank in awaited) else self._idle + seconds
         is_same_step = all(
             beat.activity == TRAINING and rank in before and beat.steps == before[rank].steps
             for rank, beat in active.items()
