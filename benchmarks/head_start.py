@@ -92,7 +92,7 @@ def fine_tune(recipe: Recipe, data: StudyData, folder: Path) -> dict[str, float]
         "turn": cosines.acos().rad2deg().mean().item(),
         "clipped": sum(clipped) / len(clipped),
     }
-    scorer = block_scorer(worker.device)
+    scorer = block_scorer(worker)
     for name, each in data.evaluation.items():
         embeddings = embed(training.backbone, each.images, worker)
         measures = each.protocol.score(embeddings, each.images.labels, each.fmr, scorer).measure()

@@ -119,8 +119,9 @@ def _scorer(device: str) -> BlockScorer:
     import torch
 
     from trainers.embed import block_scorer
+    from trainers.worker import Worker
 
-    return block_scorer(torch.device(device))
+    return block_scorer(Worker(torch.device(device)))
 
 
 def main() -> None:

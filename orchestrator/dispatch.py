@@ -14,7 +14,7 @@ from orchestrator.planning.cpu_guard import refuse_days_on_cpus
 from orchestrator.planning.plan import CellPlan, Trial
 from orchestrator.planning.planner import Planner
 from orchestrator.planning.search import propose
-from orchestrator.store.failure import Failure
+from orchestrator.store.failure import RECIPE_CAUSES, Failure
 from orchestrator.store.records import Proposal
 from orchestrator.sweep_progress import Progress
 from orchestrator.tracking.tracker import Tracker
@@ -60,7 +60,7 @@ class Dispatcher:
             _Chore(tracker.update_fronts, 10),
         ]
         self._warned_of_limit, self._granted_share = False, 0.0
-        # The trials that machines have failed for good, since a job last succeeded.
+        # The trials that machines or files have failed for good, since a job last succeeded.
         self._defeated: list[Trial] = []
         self._replan()
 
@@ -106,7 +106,7 @@ class Dispatcher:
         self._keep_within_disk_limit()
         if failure is None:
             self._defeated.clear()
-        elif ended.failure and failure.is_machines:
+        elif ended.failure and failure.cause not in RECIPE_CAUSES:
             self._stop_if_machines_are_broken(ended, failure)
         return ended.failure is not None
 

@@ -65,6 +65,7 @@ def embed_views(
             inputs, rows = inputs[pad].contiguous(memory_format=torch.channels_last), rows[pad]
         backbone.route(groups[rows].to(worker.device, non_blocking=True))
         views = [_features(backbone, change(inputs, rows), worker) for change in changes]
+        worker.pulse.blocks += 1
         yield torch.stack(views)[:, : len(pixels)].cpu()
 
 
@@ -104,11 +105,13 @@ def class_means(
     return torch.nn.functional.normalize(sums)
 
 
-def block_scorer(device: torch.device) -> BlockScorer:
-    """A function that computes blocks of cosines by a float32 matmul on this device."""
+def block_scorer(worker: Worker) -> BlockScorer:
+    """A function that computes blocks of cosines by a float32 matmul on the worker's device."""
+    device = worker.device
 
     def on_device(left: Embeddings, right: Embeddings) -> Embeddings:
         rows, columns = (torch.from_numpy(side).to(device) for side in (left, right))
+        worker.pulse.blocks += 1
         return (rows @ columns.T).cpu().numpy()
 
     return numpy_scorer if device.type == "cpu" else on_device

@@ -13,6 +13,8 @@ class Pulse:
     activity: str = "starting"
     steps: int = 0
     """The training steps that this job has taken."""
+    blocks: int = 0
+    """The batches that it has embedded, and the blocks of pairs that it has scored on a GPU."""
     longest_step: float = 0.0
     """In seconds, with the wait for its batch."""
     _last_step: float = 0.0

@@ -12,5 +12,7 @@ os.environ.update(
         "RAY_TRAIN_V2_ENABLED": "1",
         # The default of 2 s would be added to every step of a TorchTrainer's start and end.
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+        # By default a trial that waits for room gives up its place in the queue every minute.
+        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10000000",
     }
 )

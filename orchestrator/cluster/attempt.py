@@ -14,20 +14,29 @@ from orchestrator.jobs.faults import as_failure
 from orchestrator.jobs.heartbeat import Channel
 from orchestrator.jobs.job import Job, Workspace
 from orchestrator.jobs.run import run_job
-from orchestrator.store.failure import Failure, is_broken_connection
+from orchestrator.store.failure import ENDED_FOR_MEMORY, Failure, is_broken_connection
+from orchestrator.store.files import Files
+from trainers.errors import MachineError
+from trainers.pulse import Pulse
 from trainers.worker import Worker
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """A job, with what it asks of the cluster this time."""
+    """A job, with what it asks of the cluster this time.
 
+    Tune writes it to Ray's log folder, so it must hold no `Files`, which carry credentials.
+    """
+
+    id: str
     job: Job
     request: Request
     # The ids of the nodes that it must not run on.
     avoided: frozenset[str]
-    channel: Channel
     needs: node_checks.Needs
+
+    def channel(self, files: Files) -> Channel:
+        return Channel(files, self.id, self.request.workers)
 
 
 def make_worker(request: Request, device: torch.device, rank: int = 0) -> Worker:
@@ -54,16 +63,12 @@ def run_rank(
     rank: int = 0,
     agree_where_to_meet: Callable[[], str] | None = None,
 ) -> Failure | None:
-    """Check this node, since it may have joined or broken during the sweep, and do the job."""
-    node, channel = own_node(), attempt.channel
-    problems = node_checks.sharing_problems(workspace.files, channel.marker)
-    problems += node_checks.input_problems(attempt.needs)
-    problems += node_checks.gpu_problems(device) if attempt.request.gpus else []
-    if problems:
-        return Failure("machine", f"its node {' and '.join(problems)}", nodes=[node])
+    """Do one rank's part of the job. The driver can tell from the start whether it stalls."""
+    node, channel, pulse = own_node(), attempt.channel(workspace.files), Pulse()
     try:
-        worker = make_worker(attempt.request, device, rank)
-        with channel.beating(worker, node):
+        with channel.beating(pulse, rank, node, 60 * attempt.request.resources.stall_minutes):
+            _check_node(attempt, channel, device)
+            worker = replace(make_worker(attempt.request, device, rank), pulse=pulse)
             if agree_where_to_meet is not None:
                 join_group(worker, agree_where_to_meet())
             run_job(attempt.job, workspace, worker)
@@ -75,12 +80,21 @@ def run_rank(
     return None
 
 
+def _check_node(attempt: Attempt, channel: Channel, device: torch.device) -> None:
+    """It may have joined, or broken, since the sweep checked them all."""
+    problems = node_checks.sharing_problems(channel.files, channel.marker)
+    problems += node_checks.input_problems(attempt.needs)
+    problems += node_checks.gpu_problems(device) if attempt.request.gpus else []
+    if problems:
+        raise MachineError(f"its node {' and '.join(problems)}")
+
+
 def lost_worker(error: object) -> Failure:
     """From Ray's report of a worker that is gone."""
     text = without_credentials(str(error).strip())
-    # Ray's memory monitor says this when it kills a worker. It would kill the next one too.
+    # Ray's memory monitor says this when it kills a worker.
     if "running low on memory" in text:
-        return Failure("out_of_memory", "out of memory: Ray ended the worker to save its node")
+        return Failure("lost", ENDED_FOR_MEMORY)
     if "its node has died" in text or "node was terminated" in text or "preempt" in text:
         return Failure("lost", "its node was lost")
     if "died" in text or "health check" in text:

@@ -39,17 +39,18 @@ class Request:
     def trials_on(self, nodes: Iterable[Node]) -> int:
         return self.workers_on(nodes) // self.workers
 
-    def shortfall(self, nodes: Collection[Node]) -> str:
-        """What a trial needs, and what these nodes have."""
-        cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
-        return (
-            f"a trial needs {self}, but Ray has {cpus:g} CPU(s) and {gpus:g} GPU(s) on "
-            f"{len(nodes)} node(s)"
-        )
-
     def __str__(self) -> str:
         gpus = f" and {self.gpus:g} GPU" if self.gpus else ""
         return f"{self.workers} worker(s) of {self.cpus} CPU(s){gpus}"
+
+
+def shortfall(needed: Request | str, nodes: Collection[Node]) -> str:
+    """What a trial needs, and what these nodes have."""
+    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
+    return (
+        f"a trial needs {needed}, but Ray has {cpus:g} CPU(s) and {gpus:g} GPU(s) "
+        f"on {len(nodes)} node(s)"
+    )
 
 
 def uses_train(resources: Resources, has_gpus: bool) -> bool:

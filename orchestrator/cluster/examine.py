@@ -1,5 +1,6 @@
 """The thorough check of each node: a real worker starts there, and does all that a trial would."""
 
+import math
 import shutil
 import time
 from collections.abc import Sequence
@@ -63,7 +64,7 @@ def examine(
     sample: Sample | None,
 ) -> dict[Node, Findings]:
     """The findings for each node that can hold a worker, by the name of the check."""
-    actor = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus)(_Examiner)
+    actor = ray.remote(num_cpus=request.cpus, num_gpus=math.ceil(request.gpus))(_Examiner)
     places = [
         _Place(node, actor.options(label_selector=only_on(node.id)).remote(request, workspace))
         for node in _spread(nodes, request)
@@ -84,9 +85,11 @@ def examine(
 
 
 def _spread(nodes: Sequence[Node], request: Request) -> list[Node]:
-    """Each node that holds a worker, and some again until there are enough for one trial."""
-    depth = max(request.workers_on([node]) for node in nodes)
-    layers = [[n for n in nodes if request.workers_on([n]) > level] for level in range(depth)]
+    """A place on each node, or on each of its GPUs, and at least enough for one trial."""
+    fits = {node: request.workers_on([node]) for node in nodes}
+    if request.gpus:
+        return [node for node in nodes for _ in range(min(fits[node], int(node.gpus)))]
+    layers = [[n for n in nodes if fits[n] > level] for level in range(max(fits.values()))]
     return [node for layer in layers for node in layer][: max(len(layers[0]), request.workers)]
 
 

@@ -6,14 +6,14 @@ the way to learn whether the cluster has GPUs is to ask for one.
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from analysis.errors import InputError
-from orchestrator.cluster.capacity import Request, make_request
+from analysis.errors import ClusterError, InputError
+from orchestrator.cluster.capacity import Request, make_request, shortfall
 from orchestrator.cluster.nodes import Node, live_nodes
-from orchestrator.cluster.ray_internals import autoscaler_report
+from orchestrator.cluster.ray_internals import AutoscalerReport, autoscaler_report
 from orchestrator.console import format_hours
 from search_spaces.file.schema import Resources
 
@@ -22,6 +22,8 @@ _REFUSALS_TO_BELIEVE = 3
 # A node that has been started takes a while to join, and looks like a refusal meanwhile.
 _SECONDS_TO_JOIN = 300
 _SECONDS_BETWEEN_LINES = 120
+# How many times `stall_minutes` an autoscaler gets, while it keeps trying to start a node.
+_LIMITS_TO_LAUNCH = 6
 
 log = logging.getLogger("fairsweep")
 
@@ -37,29 +39,43 @@ def first_nodes(resources: Resources) -> list[Node]:
     request = make_request(resources, live_nodes())
     bundles = [request.bundle] * request.workers
     was_asked = _ask_autoscaler(bundles, str(request), holds_a_trial, resources)
-    reminder = Reminder()
+    wait = NodeWait(resources)
     while not holds_a_trial(nodes := live_nodes()):
         if not resources.wait_for_nodes:
             autoscaler = ", and its autoscaler can add no node for that" if was_asked else ""
-            raise InputError(f"resources: {request.shortfall(nodes)}{autoscaler}")
-        reminder.waiting_for(request)
+            raise InputError(f"resources: {shortfall(request, nodes)}{autoscaler}")
+        wait.go_on(request, nodes, autoscaler_report())
         time.sleep(1)
     return nodes
 
 
-class Reminder:
-    """Says what the sweep waits for: at once, and then every few minutes."""
+class NodeWait:
+    """A wait for nodes, which is said every few minutes, and ends the sweep if none comes."""
 
-    def __init__(self) -> None:
-        self._since = self._due = time.monotonic()
+    def __init__(self, resources: Resources) -> None:
+        self._resources, self._failure = resources, ""
+        self._since = self._due = self._hoped_at = time.monotonic()
 
-    def waiting_for(self, needed: Request | str, failure: str = "") -> None:
-        if (now := time.monotonic()) < self._due:
-            return
-        self._due, waited = now + _SECONDS_BETWEEN_LINES, now - self._since
-        so_far = f", for {format_hours(waited / 3600)} so far" if waited >= 60 else ""
-        why = f" The autoscaler could not start one: {failure.strip()[:300]}" if failure else ""
-        log.info(f"Waiting for nodes that can hold {needed}{so_far}.{why}")
+    def go_on(
+        self, needed: Request | str, nodes: Collection[Node], report: AutoscalerReport | None
+    ) -> None:
+        """Call it again and again while `nodes` do not hold what is needed."""
+        now, limit = time.monotonic(), 60 * self._resources.stall_minutes
+        if report is not None and (report.is_launching or report.failure):
+            self._hoped_at, self._failure = now, report.failure.strip()[:300] or self._failure
+        why = f" The autoscaler could not start one: {self._failure}" if self._failure else ""
+        waited = format_hours((now - self._since) / 3600)
+        is_hopeless = now - self._hoped_at > limit or now - self._since > _LIMITS_TO_LAUNCH * limit
+        if is_hopeless and not self._resources.wait_for_nodes:
+            raise ClusterError(
+                f"the sweep stopped after waiting {waited}: {shortfall(needed, nodes)}. Run the "
+                f"same command to go on, or set `resources.wait_for_nodes: true` to wait.{why}"
+            )
+        if now >= self._due:
+            so_far = f", for {waited} so far" if now - self._since >= 60 else ""
+            doing = "Waiting for" if report is None else "Asking the autoscaler for"
+            log.info(f"{doing} nodes that can hold {needed}{so_far}.{why}")
+            self._due = now + _SECONDS_BETWEEN_LINES
 
 
 def _ask_autoscaler(
@@ -71,27 +87,17 @@ def _ask_autoscaler(
     """Ask until the nodes suffice or it refuses. Returns whether there was one to ask."""
     if suffice(live_nodes()) or autoscaler_report() is None:
         return False
-    log.info(f"Asking the autoscaler for {needed}.")
-    group, reminder = placement_group(bundles), Reminder()
-    look, refusals, failure = 0.0, 0, ""
-    looked_at = trust_from = time.monotonic()
+    group, wait = placement_group(bundles), NodeWait(resources)
+    look, refusals, trust_from = 0.0, 0, 0.0
     try:
-        while not suffice(live_nodes()) and (report := autoscaler_report(group)):
-            now, failure = time.monotonic(), report.failure or failure
+        while not suffice(nodes := live_nodes()) and (report := autoscaler_report(group)):
             if report.look != look:
-                look, looked_at, refusals = report.look, now, refusals + 1 if report.refuses else 0
-            if report.is_launching or report.failure:
-                trust_from = now + (
-                    0 if report.refuses and not report.failure else _SECONDS_TO_JOIN
-                )
-                reminder.waiting_for(needed, failure)
-            if refusals >= _REFUSALS_TO_BELIEVE and now >= trust_from:
+                look, refusals = report.look, refusals + 1 if report.refuses else 0
+            if report.failure or (report.is_launching and not report.refuses):
+                trust_from = time.monotonic() + _SECONDS_TO_JOIN
+            if refusals >= _REFUSALS_TO_BELIEVE and time.monotonic() >= trust_from:
                 break
-            if now - looked_at > 60 * resources.stall_minutes:
-                raise InputError(
-                    f"Ray's autoscaler has not answered a request for {needed} in "
-                    f"{resources.stall_minutes:g} minute(s). `ray status` shows its state."
-                )
+            wait.go_on(needed, nodes, report)
             time.sleep(0.5)
     finally:
         remove_placement_group(group)

@@ -11,6 +11,7 @@ import ray
 
 from analysis.credentials import without_credentials
 from analysis.errors import InputError, name_some
+from analysis.io.permissions import make_folder
 from orchestrator.cluster.capacity import Request
 from orchestrator.cluster.nodes import Node, live_nodes, only_on, own_node
 from orchestrator.jobs import node_checks
@@ -57,6 +58,9 @@ def unfit_nodes(
 @contextmanager
 def probe_in(files: Files) -> Iterator[str]:
     """The name of a new file in the output, for the nodes to look for."""
+    if files.local_path is not None:
+        # As a sweep would make it: its permissions decide who may read embeddings.
+        make_folder(files.local_path)
     files.write(probe := f".probe-{uuid.uuid4().hex[:8]}", b"")
     try:
         yield probe

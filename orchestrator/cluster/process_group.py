@@ -15,9 +15,9 @@ from analysis.errors import reason_of
 from trainers.errors import MachineError
 from trainers.worker import Worker
 
-# The others wait in a collective while the first worker scores validation, which can take hours.
+# The others wait in a collective while the first worker scores validation, which can take long.
 # It is the driver that notices a stall, from the heartbeats, so this only has to end some day.
-_LONGEST_WAIT = timedelta(hours=6)
+_LONGEST_WAIT = timedelta(hours=2)
 
 
 def meeting_point() -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ray._private import ray_constants, worker
-from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+from ray.core.generated import autoscaler_pb2
 from ray.util.placement_group import PlacementGroup
 
 _SECONDS_TO_ANSWER = 30
@@ -31,12 +31,13 @@ class AutoscalerReport:
 
 def autoscaler_report(about: PlacementGroup | None = None) -> AutoscalerReport | None:
     """None if the cluster has no autoscaler. `about` narrows `refuses` to one request."""
-    client = worker.global_worker.gcs_client
+    client = worker.global_worker.gcs_client  # type: ignore[attr-defined]
     if status := client.internal_kv_get(
         ray_constants.DEBUG_AUTOSCALING_STATUS.encode(), namespace=None, timeout=_SECONDS_TO_ANSWER
     ):
         return _report_of_version_1(json.loads(status))
-    reply = GetClusterStatusReply.FromString(client.get_cluster_status(_SECONDS_TO_ANSWER))
+    reply = autoscaler_pb2.GetClusterStatusReply()  # type: ignore[attr-defined]
+    reply.ParseFromString(client.get_cluster_status(_SECONDS_TO_ANSWER))
     # Version 2 knows each node by the id that its cloud gave it.
     if not any(node.instance_id for node in reply.cluster_resource_state.node_states):
         return None

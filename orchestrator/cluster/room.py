@@ -4,11 +4,10 @@ import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from analysis.errors import ClusterError
 from orchestrator.cluster.capacity import Request, make_request
-from orchestrator.cluster.first_nodes import Reminder
+from orchestrator.cluster.first_nodes import NodeWait
 from orchestrator.cluster.nodes import Node, live_nodes, own_node
-from orchestrator.cluster.ray_internals import AutoscalerReport, autoscaler_report
+from orchestrator.cluster.ray_internals import autoscaler_report
 from orchestrator.cluster.suspects import Suspects
 from search_spaces.file.schema import Resources
 
@@ -36,7 +35,7 @@ class Room:
         self.slots = 0
         """How many trials may run or wait. More would be proposed without recent results."""
         self._full_at: int | None = None
-        self._wait: tuple[Reminder, float] | None = None
+        self._wait: NodeWait | None = None
         self._has_named_memory = False
         self.update()
 
@@ -49,12 +48,15 @@ class Room:
         if report and report.refuses:
             self._full_at = fitting
         can_grow = report is not None and fitting != self._full_at
-        self._avoid(self._unfit | self._suspects_to_spare(can_grow))
+        self._avoid({**self._suspects_to_spare(can_grow), **self._unfit})
         running = self.trials_without(self.request, self.avoided)
         # An autoscaler adds nodes only for trials that wait. When it is full, one keeps asking.
         waiting = max(_FEWEST_WAITING, running) if can_grow else int(report is not None)
         self.slots = self._within_limits(max(1, running + waiting))
-        self._watch_the_wait(running, report)
+        self._wait = None if running else self._wait or NodeWait(self._resources)
+        if self._wait is not None:
+            usable = [node for node in self.live.values() if node.id not in self.avoided]
+            self._wait.go_on(self.request, usable, report)
 
     def trials_without(self, request: Request, avoided: Collection[str]) -> int:
         return request.trials_on(node for node in self.live.values() if node.id not in avoided)
@@ -92,22 +94,3 @@ class Room:
                 "memory on the node that runs the sweep. Give that node more to run more."
             )
         return steerable
-
-    def _watch_the_wait(self, running: int, report: AutoscalerReport | None) -> None:
-        """End the sweep if no trial fits, and no node has been on its way for a long time."""
-        if running:
-            self._wait = None
-            return
-        now = time.monotonic()
-        reminder, since = self._wait or (Reminder(), now)
-        is_coming = report is not None and bool(report.is_launching or report.failure)
-        self._wait = reminder, now if is_coming else since
-        reminder.waiting_for(self.request, report.failure if report else "")
-        minutes = self._resources.stall_minutes
-        if now - self._wait[1] > 60 * minutes and not self._resources.wait_for_nodes:
-            usable = [node for node in self.live.values() if node.id not in self.avoided]
-            raise ClusterError(
-                f"the sweep stopped, because {self.request.shortfall(usable)}, and none has joined "
-                f"in {minutes:g} minute(s). Run the same command to go on. To keep waiting, set "
-                "`resources.wait_for_nodes: true`."
-            )

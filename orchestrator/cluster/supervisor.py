@@ -1,5 +1,6 @@
 """Keeps as many attempts going as there is room for, and deals with those that a machine ends."""
 
+import logging
 import time
 import uuid
 from collections.abc import Iterable
@@ -24,6 +25,9 @@ from orchestrator.store.files import Files
 _SECONDS_BETWEEN_LOOKS = 2
 # After a longer gap it is the driver that stood still, perhaps suspended along with its workers.
 _LONGEST_GAP = 30
+_SECONDS_UNTIL_QUEUE_IS_NAMED = 300
+
+log = logging.getLogger("fairsweep")
 
 
 class JobSource(Protocol):
@@ -45,6 +49,7 @@ class JobSource(Protocol):
 @dataclass
 class _Running:
     attempt: Attempt
+    channel: Channel
     watch: StallWatch
     began: float = field(default_factory=time.monotonic)
 
@@ -55,17 +60,18 @@ class Supervisor:
     def __init__(self, dispatcher: JobSource, room: Room, needs: Needs, files: Files) -> None:
         self._dispatcher, self._room, self._needs, self._files = dispatcher, room, needs, files
         self.running: dict[str, _Running] = {}
-        self._looked_at = time.monotonic()
+        self._looked_at = self._heard_at = time.monotonic()
 
     def start(self, key: str) -> Attempt | None:
         """The next attempt, if there is both room and work."""
         room = self._room
         if len(self.running) >= room.slots or not (job := self._dispatcher.next_job()):
             return None
-        channel = Channel(self._files, uuid.uuid4().hex[:12], room.request.workers)
-        channel.open()
-        attempt = Attempt(job, room.request, room.avoided, channel, self._needs)
-        self.running[key] = _Running(attempt, StallWatch(room.request.resources.stall_minutes))
+        request = room.request
+        attempt = Attempt(uuid.uuid4().hex[:12], job, request, room.avoided, self._needs)
+        watch = StallWatch(request.resources.stall_minutes, request.workers, bool(request.gpus))
+        (channel := attempt.channel(self._files)).open()
+        self.running[key] = _Running(attempt, channel, watch)
         return attempt
 
     def ended(self, key: str, failure: Failure | None) -> None:
@@ -73,18 +79,21 @@ class Supervisor:
         if (running := self.running.pop(key, None)) is None:
             return
         attempt, suspects = running.attempt, self._room.suspects
+        self._heard_at = time.monotonic()
         trial = attempt.job.recipe.id
         if failure is not None and failure.is_machines:
-            attempt.channel.revoke()
-            heartbeats = running.watch.latest | attempt.channel.heartbeats()
-            nodes = failure.nodes or sorted({beat.node for beat in heartbeats.values()})
+            running.channel.revoke()
+            heartbeats = running.watch.latest | running.channel.heartbeats()
+            # A lone worker that has died could not say where it ran.
+            alone = [beat.node for beat in heartbeats.values() if attempt.request.workers == 1]
+            nodes = failure.nodes or alone
             for node in nodes:
                 suspects.blame(node, trial, failure.message, running.began, time.monotonic())
             self._room.update()
             names = [self._room.known[node].name for node in nodes]
             where = f" [on {name_some(names)}]" if names else ""
             failure = replace(failure, message=failure.message + where, nodes=names)
-        attempt.channel.close()
+        running.channel.close()
         if self._dispatcher.job_ended(attempt.job, failure):
             suspects.pardon(trial)
 
@@ -94,13 +103,24 @@ class Supervisor:
             return
         self._room.update()
         for key, running in list(self.running.items()):
-            heartbeats = running.attempt.channel.heartbeats()
+            heartbeats = running.channel.heartbeats()
             stall = running.watch.look(heartbeats, min(gap, _LONGEST_GAP))
             if failure := stall or self._stranded(running):
                 _kill(beat for beat in running.watch.latest.values() if beat.activity != DONE)
                 # Not left to Ray, which would wait for ever for a process that cannot be killed.
                 self.ended(key, failure)
         self._looked_at = time.monotonic()
+        self._tell_of_a_queue()
+
+    def _tell_of_a_queue(self) -> None:
+        room, has_begun = self._room, any(each.watch.latest for each in self.running.values())
+        if has_begun or not room.trials_without(room.request, room.avoided):
+            self._heard_at = self._looked_at
+        elif self._looked_at - self._heard_at > _SECONDS_UNTIL_QUEUE_IS_NAMED:
+            self._heard_at = self._looked_at
+            log.info(
+                "No trial has started yet. Other jobs may be using the cluster: see `ray status`."
+            )
 
     def _stranded(self, running: _Running) -> Failure | None:
         """An attempt that waits for nodes which have gone, where a new one could start."""

@@ -14,6 +14,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from orchestrator.cluster.attempt import Attempt, lost_worker, run_rank
 from orchestrator.cluster.nodes import not_on
 from orchestrator.cluster.process_group import meeting_point
+from orchestrator.jobs.heartbeat import Channel
 from orchestrator.jobs.job import Workspace
 from orchestrator.store.failure import Failure
 
@@ -45,7 +46,8 @@ def run_with_train(attempt: Attempt, workspace: Workspace) -> Failure | None:
             _run_on_worker,
             train_loop_config={"attempt": attempt, "workspace": ray.put(workspace)},
             torch_config=_OwnRendezvousConfig(),
-            scaling_config=ray.train.ScalingConfig(
+            # mypy sees the classes of Train's first version, which Ray replaces as it is imported.
+            scaling_config=ray.train.ScalingConfig(  # type: ignore[call-arg]
                 num_workers=request.workers,
                 use_gpu=bool(request.gpus),
                 resources_per_worker=request.bundle,
@@ -55,13 +57,15 @@ def run_with_train(attempt: Attempt, workspace: Workspace) -> Failure | None:
                 name=attempt.job.recipe.id,
                 storage_path=scratch,
                 # The driver records each failure, and decides where the trial goes on.
-                failure_config=ray.train.FailureConfig(max_preemption_failures=0),
+                failure_config=ray.train.FailureConfig(  # type: ignore[call-arg]
+                    controller_failure_limit=0, max_preemption_failures=0
+                ),
             ),
         )
         try:
             trainer.fit()
         except ray.train.TrainingFailedError as error:
-            return _failure_of(error, attempt)
+            return _failure_of(error, attempt.channel(workspace.files))
     return None
 
 
@@ -76,7 +80,7 @@ def _run_on_worker(config: dict[str, Any]) -> None:
         raise _JobFailedError(failure)
 
 
-def _failure_of(error: Exception, attempt: Attempt) -> Failure:
+def _failure_of(error: Exception, channel: Channel) -> Failure:
     """The first cause. When one rank fails, the others only lose their connection to it."""
     errors: dict[int, Exception] = getattr(error, "worker_failures", {})
     reported = {rank: e.args[0] for rank, e in errors.items() if isinstance(e, _JobFailedError)}
@@ -85,7 +89,7 @@ def _failure_of(error: Exception, attempt: Attempt) -> Failure:
         if failure.nodes or (not failure.is_machines and not dead):
             return failure
     # Train ends the group at the first error, so it may never have heard of the rank that died.
-    heartbeats = attempt.channel.heartbeats()
+    heartbeats = channel.heartbeats()
     suspects = dead or heartbeats.keys() - reported.keys() or heartbeats.keys()
     nodes = sorted({heartbeats[rank].node for rank in suspects if rank in heartbeats})
     if reported and not dead:

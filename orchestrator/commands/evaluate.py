@@ -128,7 +128,7 @@ def warnings_of(model: SavedModel, images: ImageSet) -> list[str]:
 def _score(
     protocol: Protocol, embeddings: Embeddings, labels: Labels, fmr: float, threshold: float | None
 ) -> ScoredSet:
-    multiply = block_scorer(_worker().device)
+    multiply = block_scorer(_worker())
     with progress("Comparing pairs") as advance:
 
         def scorer(left: Embeddings, right: Embeddings) -> Embeddings:

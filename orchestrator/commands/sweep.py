@@ -10,6 +10,7 @@ from analysis.fronts.front import SYNTHETIC_NOTE
 from orchestrator.commands.front_table import print_front
 from orchestrator.console import console
 from orchestrator.driver import Outcome, run_study
+from orchestrator.store.failure import RECIPE_CAUSES
 from orchestrator.store.lasting_output import with_lasting_output
 from orchestrator.store.owner import RESIDUAL_FIGURES, listed_files
 from search_spaces.study import load_study
@@ -50,11 +51,12 @@ def run(
     ]
     if empty:
         console.print(f"No trial finished in: {name_some(empty)}.", style="red")
-    cut_off = [t for t in outcome.plan.scored_runs() if t.failure and t.failure.is_machines]
+    failures = filter(None, (trial.failure for trial in outcome.plan.scored_runs()))
+    cut_off = [failure for failure in failures if failure.cause not in RECIPE_CAUSES]
     if cut_off:
         console.print(
-            f"Machines cut off {len(cut_off)} trial(s), so the results are incomplete. Run the "
-            "same command to go on.",
+            f"{len(cut_off)} trial(s) failed through no fault of their recipe, so the results are "
+            "incomplete. Run the same command to go on.",
             style="red",
         )
     return 1 if empty or cut_off else 0

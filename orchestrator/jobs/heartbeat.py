@@ -4,19 +4,23 @@ The driver writes `.running/<attempt>` as it hands a job out. Each rank then kee
 heartbeat beside that file, and ends itself once the driver has marked the attempt as revoked.
 """
 
+import errno
 import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import psutil
 
+from analysis.errors import reason_of
 from orchestrator.store.files import DamagedRecordError, Files
-from trainers.worker import Worker
+from trainers.errors import MachineError
+from trainers.pulse import Pulse
 
 SECONDS_BETWEEN_BEATS = 5
 DONE = "done"
@@ -35,6 +39,7 @@ class Heartbeat:
     time: float
     activity: str
     steps: int
+    blocks: int
     longest_step: float
     # Of the thread that runs the job, and of the whole process.
     thread_cpu_seconds: float
@@ -78,33 +83,57 @@ class Channel:
         return found
 
     @contextmanager
-    def beating(self, worker: Worker, node: str) -> Iterator[None]:
-        """Report on the calling thread from another, until the block ends."""
+    def beating(self, pulse: Pulse, rank: int, node: str, patience: float) -> Iterator[None]:
+        """Report on the calling thread from another, until the block ends.
+
+        Without a first heartbeat the driver would take the job for queued, and wait for ever. So
+        that one must be written within `patience` seconds.
+        """
         job_thread, ended = threading.current_thread(), threading.Event()
+        first: Future[None] = Future()
 
         def beat() -> None:
-            with suppress(OSError):
-                if self.files.exists(f"{self.marker}.revoked"):
-                    os._exit(1)
-                record = asdict(_observe(job_thread, worker, node))
-                self.files.write_record(self._beat_name(worker.rank), record)
+            if self.files.exists(f"{self.marker}.revoked"):
+                os._exit(1)
+            record = asdict(_observe(job_thread, pulse, node))
+            self.files.write_record(self._beat_name(rank), record)
 
         def keep_beating() -> None:
-            while not ended.wait(SECONDS_BETWEEN_BEATS):
+            try:
                 beat()
+            except Exception as error:
+                first.set_exception(error)
+                return
+            first.set_result(None)
+            while not ended.wait(SECONDS_BETWEEN_BEATS):
+                with suppress(OSError):
+                    beat()
+            if pulse.activity == DONE:
+                with suppress(OSError):
+                    beat()
 
-        beat()
         thread = threading.Thread(target=keep_beating, name="heartbeat", daemon=True)
         thread.start()
         try:
+            self._await(first, patience)
             yield
+            if rank:
+                # The first rank goes on to score the model, and this one's silence is no fault.
+                pulse.begin(DONE)
         finally:
             ended.set()
-            thread.join()
-        if not worker.is_first:
-            # The first rank goes on to score the model, and this one's silence is no fault.
-            worker.pulse.begin(DONE)
-            beat()
+            thread.join(patience if first.done() else 0)
+
+    def _await(self, first_beat: Future[None], seconds: float) -> None:
+        try:
+            first_beat.result(seconds)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            reason = error.strerror or reason_of(error) or "no answer"
+            raise MachineError(
+                f"its node cannot write to {self.files.describe()} ({reason})"
+            ) from error
 
     def _beat_name(self, rank: int) -> str:
         return f"{self.marker}.{rank}.json"
@@ -117,8 +146,8 @@ def clear_channels(files: Files) -> None:
             files.delete(f"{_RUNNING}/{name}")
 
 
-def _observe(thread: threading.Thread, worker: Worker, node: str) -> Heartbeat:
-    process, pulse = psutil.Process(), worker.pulse
+def _observe(thread: threading.Thread, pulse: Pulse, node: str) -> Heartbeat:
+    process = psutil.Process()
     frame = sys._current_frames()[thread.ident or 0]
     own = (each for each in process.threads() if each.id == thread.native_id)
     return Heartbeat(
@@ -128,6 +157,7 @@ def _observe(thread: threading.Thread, worker: Worker, node: str) -> Heartbeat:
         time.monotonic(),
         pulse.activity,
         pulse.steps,
+        pulse.blocks,
         pulse.longest_step,
         sum(each.user_time + each.system_time for each in own),
         time.process_time(),

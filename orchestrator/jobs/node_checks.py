@@ -4,6 +4,7 @@ Each returns its problems as phrases that follow the node's name.
 """
 
 import importlib.util
+import os
 import sys
 import time
 import uuid
@@ -95,9 +96,12 @@ def gpu_problems(device: torch.device | None = None) -> list[str]:
     if not torch.cuda.is_available():
         reason = "its driver does not work" if torch.version.cuda else "it was built for CPUs only"
         return [f"has a GPU that torch {torch.__version__} does not see: {reason}"]
+    if device is None:
+        return []
     try:
-        if device is not None:
-            torch.ones(1, device=device).sum().item()
+        torch.ones(1, device=device).sum().item()
     except RuntimeError as error:
-        return [f"has a GPU that does not work: {reason_of(error)}"]
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        number = dict(enumerate(visible)).get(device.index or 0) or device.index or 0
+        return [f"has a GPU, number {number}, that does not work: {reason_of(error)}"]
     return []

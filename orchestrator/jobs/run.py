@@ -145,7 +145,7 @@ class _Run:
             sample = sample_identities(validation.images, _CURVE_IMAGES)
             validation = replace(validation, images=sample)
         embeddings = self._embed(validation.images)
-        labels, scorer = validation.images.labels, block_scorer(self._worker.device)
+        labels, scorer = validation.images.labels, block_scorer(self._worker)
         scored = validation.protocol.score(embeddings, labels, validation.fmr, scorer)
         if is_last:
             self._validation, self._validation_scores = embeddings, scored

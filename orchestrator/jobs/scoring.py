@@ -28,7 +28,7 @@ class Scoring:
         """`validation_scores` are the raw ones, if training has just computed them."""
         self._validation_scores = validation_scores
         self._data, self._folder, self._epoch = data, folder, epoch
-        self._embeddings_of, self._scorer = lru_cache(1)(embeddings_of), block_scorer(worker.device)
+        self._embeddings_of, self._scorer = lru_cache(1)(embeddings_of), block_scorer(worker)
         stored = folder.state().measures.items()
         self._done = {scoring: measures for (at, scoring), measures in stored if at == epoch}
 

@@ -19,14 +19,14 @@ _LIMITS_FOR_A_BUSY_STEP, _LONGEST_STEPS = 3, 10
 class StallWatch:
     """A job has stalled when a rank falls silent, when all are idle, or when steps stop coming."""
 
-    def __init__(self, minutes: float) -> None:
-        self._limit = 60 * minutes
+    def __init__(self, minutes: float, ranks: int, on_gpu: bool) -> None:
+        self._limit, self._ranks, self._on_gpu = 60 * minutes, ranks, on_gpu
         self.latest: dict[int, Heartbeat] = {}
         # Each rank's heartbeat when it was last seen working.
         self._at_work: dict[int, Heartbeat] = {}
         # In seconds.
         self._silent: dict[int, float] = defaultdict(float)
-        self._idle = self._stepless = 0.0
+        self._idle = self._stuck = 0.0
 
     def look(self, heartbeats: Mapping[int, Heartbeat], seconds: float) -> Failure | None:
         """`seconds` have passed since the last look. Returns the stall, if there is one."""
@@ -41,12 +41,18 @@ class StallWatch:
         # While one rank scores, the others only wait for it in their next step, however busily.
         awaited = {rank for rank, beat in active.items() if beat.activity != TRAINING} or active
         self._idle = 0 if any(rank in working for rank in awaited) else self._idle + seconds
-        is_same_step = all(
-            beat.activity == TRAINING and rank in before and beat.steps == before[rank].steps
-            for rank, beat in active.items()
+        is_stuck = all(
+            rank in before and self._is_stuck(before[rank], beat) for rank, beat in active.items()
         )
-        self._stepless = self._stepless + seconds if is_same_step else 0
+        self._stuck = self._stuck + seconds if is_stuck else 0
         return self._verdict(active)
+
+    def _is_stuck(self, before: Heartbeat, now: Heartbeat) -> bool:
+        """Whether it has got no further, however busy it is."""
+        if (now.activity, now.steps, now.blocks) != (before.activity, before.steps, before.blocks):
+            return False
+        # Other work has no steps to count, but a wait for a GPU stays at one line of code.
+        return now.activity == TRAINING or (self._on_gpu and now.place == before.place)
 
     def _works(self, rank: int, before: Heartbeat | None, now: Heartbeat) -> bool:
         if before is None or (now.activity, now.steps) != (before.activity, before.steps):
@@ -64,11 +70,13 @@ class StallWatch:
             silent and self._idle > self._limit
         ):
             what, suspects = "its worker gave no sign of life", [active[rank] for rank in silent]
-        elif self._idle > self._limit or self._stepless > step_limit:
+        elif self._idle > self._limit or self._stuck > step_limit:
             what = f"it stood still while {first.activity}, in {first.place},"
             suspects = list(active.values())
         else:
             return None
-        minutes = max(self._idle, self._stepless, *(self._silent[rank] for rank in active)) / 60
+        minutes = max(self._idle, self._stuck, *(self._silent[rank] for rank in active)) / 60
+        if len(self.latest) < self._ranks:
+            what, suspects = "one of its workers did not start, and the others waited", []
         nodes = sorted({beat.node for beat in suspects})
         return Failure("stalled", f"{what} for {minutes:.2g} minute(s)", nodes=nodes)

@@ -22,6 +22,8 @@ Cause = Literal[
     "changed",
 ]
 RECIPE_CAUSES = ("diverged", "out_of_memory", "error")
+# Other jobs may have filled that memory, so this is no verdict on the recipe.
+ENDED_FOR_MEMORY = "out of memory: Ray ended the worker to save its node"
 
 # torch raises all of these as RuntimeError, so only the text tells them from a bug in a loss.
 _BROKEN_CONNECTION = (
@@ -42,6 +44,10 @@ _FAULTY_DEVICE = (
     r"CUDA error: (system not yet initialized|invalid device ordinal)",
     r"no kernel image is available|unsupported display driver",
 )
+_FAULTY_STORAGE = (
+    r"Stale file handle|Input/output error|Read-only file system|endpoint is not connected",
+    r"AWS Error (NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE)",
+)
 _FAULTY_LOADER = (
     r"DataLoader worker \(pid.*\) (is killed by signal|exited unexpectedly)|DataLoader timed out",
     r"unable to (allocate|open) shared memory|unable to write to file </torch_",
@@ -54,7 +60,7 @@ def is_broken_connection(message: str) -> bool:
 
 
 def is_machine_fault(message: str) -> bool:
-    local = (*_FAULTY_DEVICE, *_FAULTY_LOADER)
+    local = (*_FAULTY_DEVICE, *_FAULTY_STORAGE, *_FAULTY_LOADER)
     return is_broken_connection(message) or any(re.search(each, message) for each in local)
 
 
@@ -87,4 +93,6 @@ class Failure:
         failure = cls(**record)
         if failure.cause == "error" and is_machine_fault(failure.message):
             return replace(failure, cause="machine")
+        if failure.message == ENDED_FOR_MEMORY:
+            return replace(failure, cause="lost")
         return failure

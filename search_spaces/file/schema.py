@@ -179,7 +179,7 @@ class Resources(FileModel):
     """
     pixel_cache: Annotated[ByteSize | None, BeforeValidator(_cache_size), _AUTO_IS_NONE] = None
     """The room for decoded training images in each node's temporary folder: a size such as `60GB`,
-    or `none`. `auto` is half of the node's memory.
+    or `none`. `auto` is half of the node's memory, or of the job's or container's limit.
 
     Default: `auto`
     """

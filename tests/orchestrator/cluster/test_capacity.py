@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from orchestrator.cluster.capacity import make_request
+from orchestrator.cluster.capacity import make_request, shortfall
 from orchestrator.cluster.nodes import Node
 from orchestrator.cluster.suspects import Suspects
 from search_spaces.file.schema import Resources
@@ -30,7 +30,7 @@ def test_a_worker_cannot_span_nodes():
     nodes = [Node("a", "a", 4), Node("b", "b", 4)]
     request = make_request(Resources(cpus=6), nodes)
     assert not request.trials_on(nodes)
-    assert re.search(r"6 CPU.*8 CPU.*2 node", request.shortfall(nodes))
+    assert re.search(r"6 CPU.*8 CPU.*2 node", shortfall(request, nodes))
 
 
 def test_a_node_is_suspect_for_an_hour_after_failing_twice_in_turn():

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks import faults
 from testbed.packs import pack_drawn_faces
-from testbed.processes import wait_until
+from testbed.processes import end_tree, wait_until
 from testbed.ray_processes import TUNE_TRIAL
 from tests.orchestrator.support import SMALL, background_sweep, command, runs_in, write_study
 from tests.trainers.data.support import picture, write
@@ -146,3 +146,21 @@ def test_check_names_the_node_that_lacks_the_data(cluster, tmp_path):
     done = command("check", study, unshared, env=cluster.env, cwd=tmp_path)
     assert done.returncode == 1 and " steps " not in done.stdout
     assert re.search(r"\(second\)\n  FAILED data +cannot read /proc/self/cwd/train", done.stdout)
+
+
+def test_a_sweep_whose_nodes_are_gone_ends_with_both_numbers(cluster, tmp_path):
+    resources = {"workers": 2, "stall_minutes": 0.5}
+    study = write_study(tmp_path, trial=SMALL["trial"] | {"epochs": 100_000}, resources=resources)
+    try:
+        with background_sweep(study, cluster.env) as (sweep, log):
+            wait_until(lambda: has_checkpoint(tmp_path) or sweep.poll() is not None)
+            end_tree(cluster.node)
+            assert sweep.wait(300) == 1
+    finally:
+        end_tree(cluster.node)
+        cluster.replace_node()
+        cluster.wait_for_node()
+    assert "2 worker(s) of 1 CPU(s), but Ray has 1 CPU(s)" in log.read_text()
+    assert "Traceback" not in log.read_text()
+    (stored,) = tmp_path.glob("runs/small/trials/*/failures/*.json")
+    assert re.search(r'"cause": "(lost|machine)".*\(second\)', stored.read_text(), re.DOTALL)

@@ -79,6 +79,9 @@ def test_workers_on_two_nodes_write_to_s3_and_no_credential_is_kept(
     texts += [
         log.read_text("latin-1") for log in cluster.temporary.glob("**/session_2*/logs/**/*.*")
     ]
+    # Tune's snapshots hold pickles, in hexadecimal.
+    snapshots = [file.read_text() for file in cluster.temporary.glob("**/experiment_state*.json")]
+    assert snapshots and not [text for text in snapshots if SECRET.encode().hex() in text]
     assert "remote: finished" in texts[2] and not [text for text in texts if SECRET in text]
 
 

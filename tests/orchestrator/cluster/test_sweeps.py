@@ -189,7 +189,12 @@ def test_ray_client_is_refused_with_the_way_to_submit(monkeypatch):
 
 @pytest.mark.slow
 def test_a_ray_that_does_not_start_in_time_is_a_message(tmp_path):
-    env = os.environ | {"RAY_raylet_start_wait_time_s": "0"}
+    # A node waits for its agent, and never comes up without it.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if any(a.endswith('dashboard/agent.py') for a in sys.orig_argv): os._exit(1)"
+    )
+    env = os.environ | {"PYTHONPATH": str(tmp_path), "RAY_raylet_start_wait_time_s": "5"}
     done = command("sweep", write_study(tmp_path), env=env)
     assert done.returncode == 1 and "Traceback" not in done.stderr, done.stdout + done.stderr
     assert "Error: Ray did not start on this machine" in done.stderr

@@ -13,26 +13,28 @@ from testbed.processes import end_tree, wait_until
 
 # Does whatever the file `do` names, until that file names something else.
 WORKER = """
-import pathlib, sys, threading, time
+import hashlib, pathlib, sys, time
 from orchestrator.jobs import heartbeat
 from orchestrator.store.files import Files
-from trainers.worker import Worker
+from trainers.pulse import Pulse
 heartbeat.SECONDS_BETWEEN_BEATS = 0.2
-order, worker = pathlib.Path(sys.argv[1], "do"), Worker()
-with heartbeat.Channel(Files(sys.argv[1]), "attempt", 1).beating(worker, "node"):
+order, pulse = pathlib.Path(sys.argv[1], "do"), Pulse()
+with heartbeat.Channel(Files(sys.argv[1]), "attempt", 1).beating(pulse, 0, "node", 60):
     while True:
         task = order.read_text()
         if task == "step":
-            worker.pulse.step()
+            pulse.step()
         if task in ("score", "wait"):
-            worker.pulse.begin("scoring")
+            pulse.begin("scoring")
+        if task == "hang":
+            hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
         sum(range(1_000_000)) if task in ("spin", "score") else time.sleep(0.1)
 """
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("output")
+@pytest.fixture
+def running(tmp_path):
+    folder = tmp_path
     (folder / "do").write_text("step")
     process = subprocess.Popen([sys.executable, "-c", WORKER, folder])
     channel = Channel(Files(str(folder)), "attempt", 1)
@@ -55,7 +57,7 @@ def watch_doing(task, running, looks):
     for each in ("step", task):
         order.write_text(each)
         next_beat(channel), next_beat(channel)
-    watch = StallWatch(minutes=3)
+    watch = StallWatch(3, ranks=1, on_gpu=False)
     for minute in range(looks):
         if stall := watch.look(next_beat(channel), 60):
             return stall, minute
@@ -67,7 +69,7 @@ def test_work_is_no_stall_however_long_it_takes(running, task):
     # Steps here use almost no CPU, and scoring takes no steps.
     _, channel, order = running
     order.write_text(task)
-    watch, first = StallWatch(minutes=3), next_beat(channel)[0]
+    watch, first = StallWatch(3, ranks=1, on_gpu=False), next_beat(channel)[0]
     for _ in range(12):
         # On a busy machine a minute's work must not be a fifth of a second of waiting for a core.
         wait_until(
@@ -91,10 +93,31 @@ def test_a_step_that_spins_for_ever_is_a_stall(running):
     assert "stood still while training" in stall.message and minute <= 10
 
 
+def test_a_busy_wait_at_one_line_is_a_stall_beside_a_gpu_only(running):
+    _, channel, order = running
+    for task in ("score", "hang"):
+        order.write_text(task)
+        next_beat(channel), next_beat(channel)
+    watches = [StallWatch(3, ranks=1, on_gpu=on_gpu) for on_gpu in (True, False)]
+    for _ in range(12):
+        began = channel.heartbeats()[0].thread_cpu_seconds
+        wait_until(lambda began=began: next_beat(channel)[0].thread_cpu_seconds > began + 0.2)
+        on_gpu, on_cpu = (watch.look(channel.heartbeats(), 60) for watch in watches)
+    assert "stood still while scoring" in on_gpu.message and on_cpu is None
+
+
+def test_ranks_that_wait_for_one_that_never_starts_are_not_blamed(running):
+    _, channel, order = running
+    order.write_text("wait")
+    watch = StallWatch(3, ranks=2, on_gpu=False)
+    stall = next(filter(None, (watch.look(next_beat(channel), 60) for _ in range(12))))
+    assert "did not start" in stall.message and not stall.nodes
+
+
 def test_a_frozen_worker_is_a_stall_and_ends_itself_once_revoked(running):
     process, channel, order = running
     order.write_text("step")
-    watch = StallWatch(minutes=3)
+    watch = StallWatch(3, ranks=1, on_gpu=False)
     watch.look(next_beat(channel), 60)
     process.send_signal(signal.SIGSTOP)
     stall = next(filter(None, (watch.look(channel.heartbeats(), 60) for _ in range(6))))

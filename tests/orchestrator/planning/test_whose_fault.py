@@ -1,6 +1,8 @@
 """A machine's failure is never taken for the recipe's."""
 
+import errno
 import json
+import os
 from pathlib import Path
 
 import optuna
@@ -32,6 +34,8 @@ LOST = Failure("lost", "its worker died")
         ),
         RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable"),
         RuntimeError("DataLoader worker (pid 71) is killed by signal: Bus error."),
+        OSError(errno.ESTALE, os.strerror(errno.ESTALE)),
+        OSError(errno.EROFS, os.strerror(errno.EROFS)),
         ConnectionResetError(104, "Connection reset by peer"),
     ],
 )
@@ -52,11 +56,16 @@ def test_a_bug_stays_the_recipes(error):
 
 
 @pytest.mark.parametrize(
-    ("message", "runs"), [("Connection reset by peer", 1), ("shapes differ", 0)]
+    ("failure", "runs"),
+    [
+        (Failure("error", "RuntimeError: Connection reset by peer"), 1),
+        (Failure("out_of_memory", "out of memory: Ray ended the worker to save its node"), 1),
+        (Failure("error", "RuntimeError: shapes differ"), 0),
+    ],
 )
-def test_what_a_released_sweep_blamed_on_the_recipe_is_tried_again(tmp_path, message, runs):
+def test_what_a_released_sweep_blamed_on_the_recipe_is_tried_again(tmp_path, failure, runs):
     study = small_study(tmp_path)
-    run_planner(study, lambda *_: Failure("error", f"RuntimeError: {message}"))
+    run_planner(study, lambda *_: failure)
     (file,) = Path(study.output).glob("trials/*/failures/*.json")
     record = json.loads(file.read_text())
     del record["steps"], record["nodes"]
