@@ -73,7 +73,9 @@ class TextTable:
         convert = ConvertOptions(column_types=types, include_columns=types, null_values=[""])
         with suppress(pa.ArrowInvalid):
             table = read_csv(pa.py_buffer(block.encode()), read, parse, convert)
-            cells = pd.DataFrame({name: table[name].to_pandas().str.strip() for name in columns})
+            cells = table.select(columns).to_pandas()
+            if not block.isascii() or any(gap in block for gap in " \t" if gap != self._sep):
+                cells = cells.apply(lambda column: column.str.strip())
             is_data = any(not cells[name].isin(["", name]).any() for name in columns)
             has_late_quote = '"' in block and ' "' in block  # which Arrow does not take for one
             if is_data and not has_late_quote and len(cells) == len(lines):

@@ -5,14 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from analysis.errors import InputError
+from analysis.io.text_lists import reading
 from analysis.score_files import values
 from analysis.score_files.column_roles import NONE, ColumnFlags, Columns, choose_columns
 from analysis.score_files.direction import check_direction
 from analysis.score_files.long_table import check_one_system, matched_rows, with_found_model
-from analysis.score_files.tables_in_blocks import open_table
+from analysis.score_files.tables_in_blocks import ScoreTable
 from analysis.score_files.truth import check_rival, check_truth, other_truth, rival_labels
 
 # If more of the mated pairs than this have unequal identities, those columns name images.
@@ -42,7 +44,8 @@ def read_systems(
 
     These are the pairs whose two images are in the same group. A warning counts the others.
     """
-    with open_table(source) as score_table:
+    with reading(source if isinstance(source, Path) else "the DataFrame"):
+        score_table = ScoreTable(source)
         columns, systems = choose_columns(score_table.sample, flags)
         texts = [*columns.texts, *systems.texts]
         rivals = (
@@ -51,6 +54,8 @@ def read_systems(
         table = score_table.read(
             systems.scores, [*dict.fromkeys([*texts, *rivals, *systems.spare])]
         )
+        # Arrow would keep the memory of the blocks, which NumPy cannot use.
+        pa.default_memory_pool().release_unused()
         warnings: list[str] = []
         systems = with_found_model(table, systems, warnings)
         scores = {name: values.scores(table[name]) for name in systems.scores}

@@ -1,7 +1,7 @@
 """Reads a few columns of a table that may have tens of millions of rows."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +9,6 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from analysis.io.tables import is_parquet, with_plain_columns
-from analysis.io.text_lists import reading
 from analysis.io.text_table import TextTable, read_numbers
 
 # bob's older files have four or five columns, and no header.
@@ -46,12 +45,6 @@ class ScoreTable:
                 columns[name] = pa.array(cells).cast("large_utf8").fill_null("").dictionary_encode()
             parts.append(pa.table(columns | {"": block.index.to_numpy()}))
         return pa.concat_tables(parts).to_pandas().set_index("").rename_axis(self.place)
-
-
-@contextmanager
-def open_table(source: Path | pd.DataFrame) -> Iterator[ScoreTable]:
-    with reading(source if isinstance(source, Path) else "the DataFrame"):
-        yield ScoreTable(source)
 
 
 def _floats(cells: pd.Series, marks: set[str]) -> pa.Array:

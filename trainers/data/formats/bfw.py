@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from analysis.errors import InputError
 from analysis.io.tables import find_column
+from analysis.io.text_lists import reading
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Protocol
 from analysis.protocols.pair_list import PairList
-from analysis.score_files.tables_in_blocks import open_table
+from analysis.score_files.tables_in_blocks import ScoreTable
 from trainers.data.formats.folders import folder_labels
 from trainers.data.formats.lfw import PairsSettings
 from trainers.data.formats.pair_lists import find_named, find_one, locate, slashed, usable_pairs
@@ -31,7 +32,8 @@ _ALIGNED_SIZE, _ALIGNED_POINTS = (108, 124), TEMPLATE - (8, 0)
 
 def read_pair_table(path: Path) -> pd.DataFrame:
     """Read `label`, `fold`, `p1` and `p2`. The score-file reader copes with the million rows."""
-    with open_table(path) as score_table:
+    with reading(path):
+        score_table = ScoreTable(path)
         names = {
             find_column(score_table.sample, name): name for name in ("label", "fold", "p1", "p2")
         }
