@@ -74,7 +74,7 @@ class TextTable:
         with suppress(pa.ArrowInvalid):
             table = read_csv(pa.py_buffer(block.encode()), read, parse, convert)
             cells = table.select(columns).to_pandas()
-            if not block.isascii() or any(gap in block for gap in " \t" if gap != self._sep):
+            if not block.isascii() or any(mark in block for mark in ' \t"' if mark != self._sep):
                 cells = cells.apply(lambda column: column.str.strip())
             is_data = any(not cells[name].isin(["", name]).any() for name in columns)
             has_late_quote = '"' in block and ' "' in block  # which Arrow does not take for one
