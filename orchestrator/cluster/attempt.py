@@ -97,6 +97,8 @@ def lost_worker(error: object) -> Failure:
         return Failure("lost", ENDED_FOR_MEMORY)
     if "its node has died" in text or "node was terminated" in text or "preempt" in text:
         return Failure("lost", "its node was lost")
+    if "actor is temporarily unavailable" in text:
+        return Failure("lost", "its worker stopped answering")
     if "died" in text or "health check" in text:
         return Failure("lost", "its worker died")
     return Failure("lost", f"its worker was lost: {text.rpartition(chr(10))[2][:300]}")
