@@ -106,4 +106,7 @@ def _describe(problems_by_node: Mapping[Node, Sequence[str]]) -> str:
     for node, problems in problems_by_node.items():
         for problem in problems:
             nodes[problem].append(node.name)
-    return "; ".join(f"node(s) {name_some(names)} {problem}" for problem, names in nodes.items())
+    return "; ".join(
+        f"{'node' if len(names) == 1 else 'each of the nodes'} {name_some(names)} {problem}"
+        for problem, names in nodes.items()
+    )

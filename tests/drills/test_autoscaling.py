@@ -25,20 +25,20 @@ class Gate(fairsweep.MarginHead):
 """
 # Ray takes the nodes' GPUs for real. The check of a GPU is replaced, and a worker gets the CPU.
 PRETEND_GPUS = """
-import sys
+import importlib.util, sys
+def pass_the_check(module):
+    module.gpu_problems = lambda device=None: []
+def use_the_cpu(module):
+    make, cpu = module.make_worker, module.torch.device("cpu")
+    module.make_worker = lambda request, device, rank: make(request, cpu, rank)
+changes = {"orchestrator.jobs.node_checks": pass_the_check}
+changes["orchestrator.cluster.attempt"] = use_the_cpu
 class AfterImport:
     def find_spec(self, name, path, target=None):
-        if name == "orchestrator.cluster.attempt":
-            sys.meta_path.remove(self)
-            import importlib.util
+        if change := changes.pop(name, None):
             spec = importlib.util.find_spec(name)
             run = spec.loader.exec_module
-            def run_and_pretend(module):
-                run(module)
-                module.node_checks.gpu_problems = lambda device=None: []
-                make, cpu = module.make_worker, module.torch.device("cpu")
-                module.make_worker = lambda request, device, rank: make(request, cpu, rank)
-            spec.loader.exec_module = run_and_pretend
+            spec.loader.exec_module = lambda module: (run(module), change(module))
             return spec
 sys.meta_path.insert(0, AfterImport())
 """
