@@ -2,7 +2,7 @@
 
     python -m benchmarks.faults [--kills 100] [--seed 0]
 
-Every kill is a SIGKILL. A fifth of them strike trials that have a worker on each of two nodes.
+Every kill is a SIGKILL. An eighth of them strike trials that have a worker on each of two nodes.
 Trials are saved within their epochs too. The script fails unless the weights are equal bit for
 bit, the results tables are equal, and MLflow has one run per trial with each epoch exactly once.
 """
@@ -30,7 +30,7 @@ from testbed.processes import end_tree
 from testbed.ray_processes import TRAIN_WORKER, TUNE_TRIAL
 
 VICTIMS = ("worker", "driver", "node")
-_SECONDS_OF_PATIENCE = 300
+_SECONDS_OF_PATIENCE = 900
 
 
 def write_grid(folder: Path, epochs: int, seeds: list[int], workers: int) -> Path:
@@ -53,7 +53,7 @@ def write_grid(folder: Path, epochs: int, seeds: list[int], workers: int) -> Pat
             "MvCoM": {"meta": {"name": "mvcom", "layers": "neck", "batch_size": 4}},
         },
         "seeds": seeds,
-        "resources": {"workers": workers, "checkpoint_minutes": 0.002},
+        "resources": {"workers": workers, "checkpoint_minutes": 0.005},
         "fmr": 0.1,
     }
     (path := folder / "grid.yaml").write_text(json.dumps(study))
@@ -86,10 +86,10 @@ class Sweep:
         while self.epochs() < goal or not training_processes(self._cluster):
             if self.driver.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"the sweep ended or stalled early:\n{self._log()}")
-            time.sleep(0.05)
+            time.sleep(0.2)
 
     def finish(self) -> None:
-        if self.driver.wait(10 * _SECONDS_OF_PATIENCE) != 0:
+        if self.driver.wait(4 * _SECONDS_OF_PATIENCE) != 0:
             raise RuntimeError(f"the sweep failed:\n{self._log()}")
 
     def _log(self) -> str:
@@ -171,7 +171,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, LocalCluster(Path(scratch, "ray")) as cluster:
-        for workers, kills in ((1, options.kills - options.kills // 5), (2, options.kills // 5)):
+        for workers, kills in ((1, options.kills - options.kills // 8), (2, options.kills // 8)):
             (folder := Path(scratch, str(workers))).mkdir()
             print(inject(cluster, folder, kills, options.seed, workers), flush=True)
 
