@@ -30,8 +30,8 @@ log = logging.getLogger("fairsweep")
 
 def first_nodes(resources: Resources) -> list[Node]:
     """The live nodes, once they can hold a trial."""
-    if resources.gpus is None and not any(node.gpus for node in live_nodes()):
-        _ask_autoscaler([{"GPU": 1}], "a GPU", lambda nodes: any(n.gpus for n in nodes), resources)
+    if resources.gpus is None:
+        _ask_autoscaler([{"CPU": 1, "GPU": 1}], "a GPU", _hold_a_gpu_worker, resources)
 
     def holds_a_trial(nodes: list[Node]) -> bool:
         return make_request(resources, nodes).trials_on(nodes) > 0
@@ -76,6 +76,11 @@ class NodeWait:
             doing = "Waiting for" if report is None else "Asking the autoscaler for"
             log.info(f"{doing} nodes that can hold {needed}{so_far}.{why}")
             self._due = now + _SECONDS_BETWEEN_LINES
+
+
+def _hold_a_gpu_worker(nodes: list[Node]) -> bool:
+    """A head that offers no CPUs trains nothing, whatever GPUs it has."""
+    return any(node.gpus and node.cpus for node in nodes)
 
 
 def _ask_autoscaler(

@@ -90,7 +90,7 @@ class Supervisor:
             for node in nodes:
                 suspects.blame(node, trial, failure.message, running.began, time.monotonic())
             self._room.update()
-            names = [self._room.known[node].name for node in nodes]
+            names = [node.name for node in self._room.known.values() if node.id in nodes]
             where = f" [on {name_some(names)}]" if names else ""
             failure = replace(failure, message=failure.message + where, nodes=names)
         running.channel.close()
