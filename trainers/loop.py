@@ -71,24 +71,24 @@ class Training:
         self.network = Network(self.backbone, worker, fixed)
         worker.seed(derive_seed(recipe.seed, "objective"))
         self.objective = Objective(*map(parts.build, ("head", "pair_loss", "weighting"))).to(device)
-        self._model = nn.ModuleDict({"backbone": self.backbone, "objective": self.objective})
-        trainable = [p for p in self._model.parameters() if p.requires_grad]
+        self.model = nn.ModuleDict({"backbone": self.backbone, "objective": self.objective})
+        trainable = [p for p in self.model.parameters() if p.requires_grad]
         # Sorting the parameters can run the network on one image.
         self.backbone.route(torch.zeros(1, dtype=torch.long, device=device))
         groups = parameter_groups(trainable, bare, optimizer.settings)
         self._parameters = [p for p in trainable if p.requires_grad]
         self.meta: Meta | None = parts.build("meta")
         if self.meta is not None:
-            self._model["meta"] = self.meta.to(device)
-        self._components = [m for m in self._model.modules() if isinstance(m, LossComponent)]
-        self.unresumable = unresumable(self._model)
+            self.model["meta"] = self.meta.to(device)
+        self._components = [m for m in self.model.modules() if isinstance(m, LossComponent)]
+        self.unresumable = unresumable(self.model)
         self._random = torch.Generator(device)
 
         self._optimizer = optimizer.build(groups, self._parameters[0].new_zeros(()))
         # Tensors, so that a replayed CUDA graph reads each new learning rate.
         self._lrs: list[Tensor] = [group["lr"] for group in self._optimizer.param_groups]
         self._rates = [group.rate for group in groups]
-        self._scaler = torch.amp.GradScaler(device.type, enabled=worker.dtype == torch.float16)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=worker.dtype == torch.float16)
         self._schedule = parts.build("schedule")
         self._sampler = parts.build("sampler")
         self.replay: Replay | None = None
@@ -128,14 +128,20 @@ class Training:
         """The steps taken in the unfinished epoch."""
         return len(self._history)
 
+    @property
+    def epoch_steps(self) -> range:
+        """The numbers of the current epoch's steps, counted from the start of the run."""
+        length = len(self._data.train) // self.recipe.settings["batch_size"]
+        return range(self.epoch * length, (self.epoch + 1) * length)
+
     def run_epoch(self, between_steps: Callable[[], None] = lambda: None) -> dict[str, float]:
         """Train to the epoch's end, and return its mean losses, last rate and other curves.
 
         `between_steps` is called after each step but the last. It may take a `state_dict`, unless a
         component is `unresumable`.
         """
-        length = len(self._data.train) // self.recipe.settings["batch_size"]
-        steps = range(self.epoch * length, (self.epoch + 1) * length)
+        steps = self.epoch_steps
+        length = len(steps)
         steps_per_check = _GPU_STEPS_PER_CHECK if self.worker.device.type == "cuda" else 1
         history = self._history
         self.worker.pulse.begin_epoch()
@@ -159,7 +165,7 @@ class Training:
     def begin_epoch(self, steps: range) -> Batches:
         """Enter training mode, and return the augmented batches of the steps not yet taken."""
         seed, identity = self.recipe.seed, self._data.train.labels.identity
-        self._model.train()
+        self.model.train()
         self.network.train()
         if self.meta is not None:
             self.meta.before_epoch(Epoch(steps, seed, self._feeder, self._meta_feeder, self.steps))
@@ -196,7 +202,7 @@ class Training:
         self.backbone.route(worker.shard(batch.group))
         feature_map = network.trunk(images)
         features = worker.gather(network.neck(feature_map))
-        scale = self._scaler.scale(features.new_ones(()))
+        scale = self.scaler.scale(features.new_ones(()))
         step = Step(
             number, lr, network, self.objective, batch, images, feature_map, features, scale
         )
@@ -220,16 +226,16 @@ class Training:
         )
 
         self._optimizer.zero_grad()
-        self._scaler.scale(losses["loss"]).backward()
+        self.scaler.scale(losses["loss"]).backward()
         self.worker.average([p.grad for p in self._parameters if p.grad is not None])
-        self._scaler.unscale_(self._optimizer)
+        self.scaler.unscale_(self._optimizer)
         if (clip_norm := self.recipe.settings["optimizer.clip_norm"]) is not None:
             nn.utils.clip_grad_norm_(self.backbone.parameters(), clip_norm, foreach=True)
         with torch.no_grad():
             for component in self._components:
                 component.after_step(step.features.detach(), step.batch)
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
+        self.scaler.step(self._optimizer)
+        self.scaler.update()
 
         if self.meta is not None:
             self.meta.after_update(step)
@@ -249,21 +255,21 @@ class Training:
         """A checkpoint of tensors and numbers only, which any number of workers can resume."""
         state = {
             "epoch": self.epoch,
-            "model": self._model.state_dict(),
+            "model": self.model.state_dict(),
             "optimizer": self._optimizer.state_dict(),
-            "scaler": self._scaler.state_dict(),
+            "scaler": self.scaler.state_dict(),
         }
         if self._history:
             state["mid_epoch"] = {
                 "losses": as_columns(self._history),
-                "buffers": unsaved_buffers(self._model),
+                "buffers": unsaved_buffers(self.model),
                 "curves": None if self.meta is None else self.meta.curves_so_far(),
             }
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epoch = state["epoch"]
-        self._model.load_state_dict(state["model"])
+        self.model.load_state_dict(state["model"])
         # Keep the optimiser's options as built: they suit this device and hold its `lr` tensors.
         settings = {"param_groups": self._optimizer.state_dict()["param_groups"]}
         self._optimizer.load_state_dict(state["optimizer"] | settings)
@@ -271,7 +277,7 @@ class Training:
             group["lr"] = lr
         # Empty unless the earlier epochs ran in float16.
         if state["scaler"]:
-            self._scaler.load_state_dict(state["scaler"])
+            self.scaler.load_state_dict(state["scaler"])
         self._history, self._resumed = [], None
         if mid_epoch := state.get("mid_epoch"):
             self._history = as_steps(mid_epoch["losses"], self.worker.device)
@@ -282,7 +288,7 @@ class Training:
         if self.meta is not None:
             self.meta.load_state_dict(saved["meta"])
             self.meta.resume_curves(saved["curves"], self.worker.device)
-        for name, buffer in unsaved_buffers(self._model).items():
+        for name, buffer in unsaved_buffers(self.model).items():
             buffer.copy_(saved["buffers"][name])
 
 

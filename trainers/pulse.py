@@ -14,17 +14,22 @@ class Pulse:
     steps: int = 0
     """The training steps that this job has taken."""
     blocks: int = 0
-    """The batches that it has embedded, and the blocks of pairs that it has scored on a GPU."""
+    """The batches that it has embedded or rehearsed, and the blocks of pairs scored on a GPU."""
     longest_step: float = 0.0
     """In seconds, with the wait for its batch."""
     _last_step: float = 0.0
+    _steps_at_start: int = 0
 
     def begin(self, activity: str) -> None:
         self.activity = activity
 
+    def start_again(self) -> None:
+        """Training is set up anew, so its next step is a first one."""
+        self.activity, self._steps_at_start = "starting", self.steps
+
     def begin_epoch(self) -> None:
         """A job's first step still counts as `starting`, since it may compile for minutes."""
-        if self.steps:
+        if self.steps > self._steps_at_start:
             self.activity, self._last_step = TRAINING, time.monotonic()
 
     def step(self) -> None:

@@ -21,6 +21,8 @@ Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # A device that can train in one of these can train in those before it.
 _BY_SUPPORT: tuple[Precision, ...] = ("fp32", "fp16", "bf16")
+# How `Worker.describe` ends where the steps are replayed.
+GRAPHED = ", CUDA graph"
 _Rows = TypeVar("_Rows", Tensor, NDArray[np.intp])
 
 
@@ -47,14 +49,24 @@ class Worker:
     """Messages for the user about this run, such as that it fell back to a slower path."""
     compile_errors: list[str] = field(default_factory=list)
     """Why torch.compile failed. After the first failure the run stays in eager mode."""
+    graph: bool | None = None
+    """Whether to record a compiled step as a CUDA graph. None means on a GPU, where it can be."""
+    graph_errors: list[str] = field(default_factory=list)
+    """Why the step could not be recorded. The run then goes on without a graph."""
+    settled: Precision | None = None
+    """What `precision: auto` stands for in this run. None means the device's best."""
     pulse: Pulse = field(default_factory=Pulse)
 
     def __post_init__(self) -> None:
+        self.configure_device()
+        if self.precision == "auto" and self.settled is None and self.dtype == torch.float16:
+            self.notify("This GPU has no bfloat16, so training uses float16 with loss scaling.")
+
+    def configure_device(self) -> None:
+        """Set what the whole process shares. Call it again after using another `Worker`."""
         if self.device.type == "cuda":
             # By default cuDNN runs float32 convolutions in TF32, which an fp32 run must not do.
             torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32
-        if self.precision == "auto" and self.dtype == torch.float16:
-            self.notify("This GPU has no bfloat16, so training uses float16 with loss scaling.")
 
     def with_common_precision(self) -> Self:
         """Settle `auto` on the best precision that every rank supports. All ranks call it.
@@ -70,7 +82,7 @@ class Worker:
                 f"Another worker's device has no {_BY_SUPPORT[own]}, so all the trial's workers "
                 f"train in {_BY_SUPPORT[common]}."
             )
-        return replace(self, precision=_BY_SUPPORT[common])
+        return replace(self, settled=_BY_SUPPORT[common])
 
     @property
     def compiles(self) -> bool:
@@ -80,12 +92,17 @@ class Worker:
     @property
     def replays(self) -> bool:
         """Whether a step can be one CUDA graph, which rules out collectives and loss scaling."""
-        alone_on_gpu = self.device.type == "cuda" and self.count == 1
-        return self.compiles and alone_on_gpu and self.dtype != torch.float16
+        wanted = self.device.type == "cuda" if self.graph is None else self.graph
+        is_possible = self.compiles and self.count == 1 and self.dtype != torch.float16
+        return wanted and is_possible and not self.graph_errors
 
     def stop_compiling(self, reason: str) -> None:
         self.compile_errors.append(reason)
         self.notify(f"torch.compile failed, so the network runs in slower eager mode: {reason}")
+
+    def stop_replaying(self, reason: str) -> None:
+        self.graph_errors.append(reason)
+        self.notify(f"Training runs without a CUDA graph, which is slower: {reason}")
 
     def notify(self, notice: str) -> None:
         if notice not in self.notices:
@@ -98,12 +115,15 @@ class Worker:
     @property
     def dtype(self) -> torch.dtype:
         """What the backbone computes in. Losses are always in at least float32."""
-        return _DTYPES[best_precision(self.device) if self.precision == "auto" else self.precision]
+        if self.precision != "auto":
+            return _DTYPES[self.precision]
+        return _DTYPES[self.settled or best_precision(self.device)]
 
     def describe(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
         text = f"{self.count} x {name}, {str(self.dtype).removeprefix('torch.')}"
-        return f"{text}, compiled" if self.compiles else text
+        text += ", compiled" if self.compiles else ""
+        return text + GRAPHED if self.graph and self.replays else text
 
     @contextmanager
     def tf32_matmuls(self) -> Iterator[None]:

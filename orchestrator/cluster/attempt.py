@@ -76,7 +76,7 @@ def run_rank(
         failure = as_failure(error)
         # A broken connection is most likely the fault of the other end.
         is_here = failure.cause == "machine" and not is_broken_connection(failure.message)
-        return replace(failure, nodes=[node] if is_here else [])
+        return replace(failure, nodes=[node] if is_here and not failure.steps_down else [])
     return None
 
 

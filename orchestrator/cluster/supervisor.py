@@ -86,7 +86,7 @@ class Supervisor:
             heartbeats = running.watch.latest | running.channel.heartbeats()
             # A lone worker that has died could not say where it ran.
             alone = [beat.node for beat in heartbeats.values() if attempt.request.workers == 1]
-            nodes = failure.nodes or alone
+            nodes = [] if failure.steps_down else failure.nodes or alone
             for node in nodes:
                 suspects.blame(node, trial, failure.message, running.began, time.monotonic())
             self._room.update()

@@ -86,7 +86,7 @@ def _failure_of(error: Exception, channel: Channel) -> Failure:
     reported = {rank: e.args[0] for rank, e in errors.items() if isinstance(e, _JobFailedError)}
     dead = errors.keys() - reported.keys()
     for failure in reported.values():
-        if failure.nodes or (not failure.is_machines and not dead):
+        if failure.nodes or failure.steps_down or (not failure.is_machines and not dead):
             return failure
     # Train ends the group at the first error, so it may never have heard of the rank that died.
     heartbeats = channel.heartbeats()

@@ -16,7 +16,9 @@ from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import Embeddings, ScoredSet
 from analysis.results.columns import VALIDATION
 from orchestrator.jobs.checkpoints import Saver, find_start, load_weights
+from orchestrator.jobs.fast_path import FastPath
 from orchestrator.jobs.faults import ChangedError
+from orchestrator.jobs.gpu_memory import too_big
 from orchestrator.jobs.job import Job, Workspace
 from orchestrator.jobs.reference import reference_embeddings
 from orchestrator.jobs.scoring import Scoring
@@ -36,6 +38,7 @@ from trainers.recipe import MODEL, section, starts_trained
 from trainers.saved.models import SavedModel
 from trainers.saved.weights import read_weights, summarise_weights
 from trainers.speed.compiler import compile_blocks
+from trainers.speed.rehearsal import free_memory
 from trainers.worker import Worker
 
 # Before a job's last epoch, the validation curves use at most about this many images.
@@ -48,39 +51,60 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
     # Where shapes are fixed, the search for the fastest convolutions is paid once.
     torch.backends.cudnn.benchmark = not registry.routes_by_group(job.recipe.settings["adapter"])
     worker = worker.with_common_precision()
-    run = _Run(job, workspace, worker)
+    folder = TrialFolder(workspace.files, job.recipe.id)
     try:
         if job.reference is None and revisions_of(job.recipe.settings) != job.recipe.revisions:
             raise ChangedError(
                 "a worker's code is not the driver's: a plug-in was edited during the sweep, "
                 "or the nodes have different versions of fairsweep"
             )
+        run = _Run(job, workspace, folder, worker)
         run.train()
         if worker.is_first:
             run.evaluate()
     except Exception:
         with suppress(OSError):
-            run.folder.append_log(without_credentials(traceback.format_exc()))
+            folder.append_log(without_credentials(traceback.format_exc()))
         raise
 
 
 class _Run:
     """One rank's work on a job: resumes training, saves it, and embeds the scored sets."""
 
-    def __init__(self, job: Job, workspace: Workspace, worker: Worker) -> None:
-        self._job, self._data, self._worker = job, workspace.data, worker
+    def __init__(self, job: Job, workspace: Workspace, folder: TrialFolder, worker: Worker) -> None:
+        self._job, self._data, self.folder = job, workspace.data, folder
         self._files, self._frozen_models = workspace.files, workspace.frozen
-        self.folder = TrialFolder(workspace.files, job.recipe.id)
+        self._path = FastPath(job, workspace, worker)
         self._backbone: Embedder | None = None
         # Computed for the last point of the curves, and stored once the weights are.
         self._validation: Embeddings | None = None
         self._validation_scores: ScoredSet | None = None
 
+    @property
+    def _worker(self) -> Worker:
+        return self._path.worker
+
     def train(self) -> None:
+        """A path that fails may have left a step half done, so the next starts from the files."""
+        self._path.agree()
+        while True:
+            try:
+                if self._train_on_path():
+                    return
+            except Exception as error:
+                if not self._path.steps_down_after(error):
+                    raise
+                self.folder.append_log(without_credentials(traceback.format_exc()))
+            self._backbone = self._validation = self._validation_scores = None
+            self._worker.pulse.start_again()
+            free_memory(self._worker)
+
+    def _train_on_path(self) -> bool:
+        """False if the path fails its check, in which case nothing has been trained."""
         recipe, worker = self._job.recipe, self._worker
         start = find_start(self.folder, self._job.epoch, worker)
         if len(start.epochs) >= self._job.epoch:
-            return
+            return True
         self._check_source()
         training = Training(recipe, self._data, worker, self._files)
         if start.checkpoint is not None:
@@ -95,11 +119,16 @@ class _Run:
             training.start_from(read_weights(Path(path)))
         elif starts_trained(recipe.settings):
             training.start_from()
+        if not self._path.confirms(training):
+            return False
         self._backbone = training.backbone
         with ThreadPoolExecutor(1) as writer:
             saver = Saver(training, self.folder, start, writer)
             while training.epoch < self._job.epoch:
-                curves = training.run_epoch(saver.between_steps)
+                try:
+                    curves = training.run_epoch(saver.between_steps)
+                except torch.OutOfMemoryError as error:
+                    raise too_big(recipe, worker) from error
                 if not worker.is_first:
                     continue
                 validation, fault = self._try_validation(training.epoch == self._job.epoch)
@@ -107,6 +136,8 @@ class _Run:
                 if fault is not None:
                     raise fault
             saver.wait()
+        self._path.has_trained()
+        return True
 
     def evaluate(self) -> None:
         job = self._job

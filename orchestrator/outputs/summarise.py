@@ -17,6 +17,7 @@ from search_spaces.cells.distributions import describe
 from search_spaces.study import Study
 from trainers.data.image_set import ImageSet
 from trainers.recipe import total_epochs
+from trainers.worker import GRAPHED
 
 _PACKAGES = ("fairsweep", "torch", "ray", "optuna", "mlflow", "numpy", "scikit-learn", "pillow")
 
@@ -90,7 +91,10 @@ def _cell(study: Study, entry: CellPlan) -> CellSummary:
         selected={key: describe(value) for key, value in (entry.selected or {}).items()},
         searched=list(cell.space),
         search_trials=entry.budget,
-        hardware=sorted({e.hardware for run in entry.finals for e in run.state.epochs}),
+        # Whether a step can be a graph depends on the method, and changes no rounding.
+        hardware=sorted(
+            {e.hardware.removesuffix(GRAPHED) for run in entry.finals for e in run.state.epochs}
+        ),
         total_epochs=total_epochs(settings),
         differences=study.differences_from_baseline(cell),
     )

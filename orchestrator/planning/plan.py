@@ -10,6 +10,7 @@ from analysis.fronts.floors import GroupsBelowFloor
 from analysis.measures.metrics import Measures
 from analysis.results.columns import RAW, VALIDATION
 from orchestrator.jobs.job import Job
+from orchestrator.planning.too_big import TooBig
 from orchestrator.store.failure import Failure
 from orchestrator.store.trial_folder import LOG, TrialState, trial_path
 from search_spaces.cells.cell import Cell, Values
@@ -105,7 +106,7 @@ class Trial:
     def failure_log(self) -> str:
         """Where the traceback is: with the stage, if that is what failed."""
         source = self.stage if self.stage and self.stage.failure else self
-        return trial_path(source.recipe.id, LOG)
+        return trial_path((source.failure and source.failure.met_by) or source.recipe.id, LOG)
 
     def value(self, metric: str, dataset: str = VALIDATION) -> float | None:
         return self.measures.get(dataset, {}).get(metric)
@@ -199,6 +200,7 @@ class Plan:
     cells: dict[str, CellPlan]
     references: list[Trial]
     evidence: Callable[[], "StoredEvidence"]
+    too_big: TooBig = field(default_factory=TooBig)
 
     def trials(self) -> Iterator[Trial]:
         return (trial for cell in self.cells.values() for trial in cell.trials)

@@ -12,6 +12,7 @@ from orchestrator.jobs.reference import Reference
 from orchestrator.planning import halving, ranking
 from orchestrator.planning.plan import CellPlan, Plan, Role, Trial
 from orchestrator.planning.proposals import Point, ProposalIndex
+from orchestrator.planning.too_big import TooBig
 from orchestrator.store.failure import RECIPE_CAUSES, Failure
 from orchestrator.store.records import Records
 from orchestrator.store.trial_folder import TrialState
@@ -49,6 +50,7 @@ class Planner:
         self._recipes: dict[tuple[str, str, int], Recipe] = {}
         self._evidence: StoredEvidence | None = None
         self._trials: dict[tuple[str, Role, str, int], Trial] = {}
+        self._too_big = TooBig()
 
     def plan(self) -> Plan:
         """Every run that is known now. Call it again whenever the records change."""
@@ -65,9 +67,10 @@ class Planner:
                 self.records.disregard(*scoring)
 
     def _plan(self) -> Plan:
+        self._find_too_big()
         cells = {cell.name: self._search(cell) for cell in self.study.cells}
         references = [self._reference(name) for name in self.study.references]
-        plan = Plan(self.study, cells, references, self._stored_evidence)
+        plan = Plan(self.study, cells, references, self._stored_evidence, self._too_big)
         for entry in cells.values():
             if not entry.cell.space:
                 entry.selected = {}
@@ -78,6 +81,13 @@ class Planner:
                 self._conclude_search(plan, entry)
         self._add_seeds(plan)
         return plan
+
+    def _find_too_big(self) -> None:
+        failed = ((trial, self._own_failure(state)) for trial, state in self.records.items())
+        found = TooBig({trial: failure for trial, failure in failed if failure and failure.demand})
+        if found != self._too_big:
+            self._too_big = found
+            self._trials.clear()
 
     def _stored_evidence(self) -> "StoredEvidence":
         from orchestrator.planning.evidence import StoredEvidence
@@ -110,7 +120,18 @@ class Planner:
         if trials and not cell.searches_stage and (stage := trials[0].stage) and stage.failure:
             # Further trials would fail with it, and use up a budget that a retry will need.
             budget = len(trials)
+        if 0 < len(trials) < budget and not self._has_points_that_fit(cell, trials):
+            budget = len(trials)
         return CellPlan(cell, trials, budget)
+
+    def _has_points_that_fit(self, cell: Cell, trials: list[Trial]) -> bool:
+        """Whether the search can still propose a trial that may fit in GPU memory."""
+        if not self._too_big.failures:
+            return True
+        tried = {trial.recipe.id for trial in trials} if cell.all_points else set()
+        points = cell.all_points or cell.corners()
+        recipes = (self._recipe(cell, values, self.study.search.seed) for values in points)
+        return any(each.id not in tried and self._too_big.allows(each) for each in recipes)
 
     def _conclude_search(self, plan: Plan, entry: CellPlan) -> None:
         """Add the final runs, once this search and those that set its floor have ended."""
@@ -238,7 +259,7 @@ class Planner:
         """The trial with the job that it needs next, or with the failure that blocks it."""
         if not trial.lacking and not lacks_model:
             return trial
-        failure = self._failure(trial.state, trial.stage)
+        failure = self._failure(trial.recipe, trial.state, trial.stage)
         # A failure to score a trained model says nothing about other test sets.
         is_trained = trial.state.has_model or reference is not None
         if failure and not (is_trained and list(failure.lacking) != trial.lacking):
@@ -248,15 +269,20 @@ class Planner:
 
     def _entrant(self, cell: Cell, recipe: Recipe) -> halving.Entrant:
         state = self.records[recipe.id]
-        failure = self._failure(state, self._stage(cell, recipe))
+        failure = self._failure(recipe, state, self._stage(cell, recipe))
         return halving.Entrant(
             recipe.settings["epochs"], state, failed=bool(failure) and not state.has_model
         )
 
-    def _failure(self, state: TrialState, stage: Trial | None) -> Failure | None:
+    def _failure(self, recipe: Recipe, state: TrialState, stage: Trial | None) -> Failure | None:
         """The failure that keeps a trial from being started again, if there is one."""
         if stage and stage.failure and not state.epochs:
             return replace(stage.failure, message=f"in pre-training, {stage.failure.message}")
+        # A reference has no epochs, and a trial that has stored progress has shown that it fits.
+        is_new = recipe.settings["epochs"] and not state.epochs and not state.steps
+        return self._own_failure(state) or (self._too_big.failure(recipe) if is_new else None)
+
+    def _own_failure(self, state: TrialState) -> Failure | None:
         if not state.failures:
             return None
         last = state.failures[-1]

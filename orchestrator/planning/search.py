@@ -6,6 +6,7 @@ search to fall out of step after a crash or an edit. It sees validation measures
 
 import json
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ def propose(plan: Plan, entry: CellPlan) -> Values:
     def is_new(values: Values) -> bool:
         return cell.recipe(values, study.search.seed).id not in tried
 
+    def is_worth_trying(values: Values) -> bool:
+        return is_new(values) and plan.too_big.allows(cell.recipe(values, study.search.seed))
+
     # Seeded from the trial's number: a fixed seed would repeat the first points on every resume.
     seed = derive_seed(study.search.seed, len(entry.search))
     at_random = min(10, max(4, cell.budget // 3))
@@ -53,15 +57,17 @@ def propose(plan: Plan, entry: CellPlan) -> Values:
     optuna_study = rebuild(plan, entry, sampler)
     if not entry.search:
         return cell.fit({}, otherwise=_ask(optuna_study)) or {}
-    if is_new(values := cell.draw(_ask(optuna_study))):
+    if is_worth_trying(values := cell.draw(_ask(optuna_study))):
         return values
     if cell.all_points:
         order = random_stream(seed).permutation(len(cell.all_points))
-        return next(filter(is_new, (cell.all_points[index] for index in order)))
+        return next(filter(is_worth_trying, (cell.all_points[index] for index in order)))
     optuna_study.sampler = optuna.samplers.RandomSampler(seed)
     # With every digit, since a narrow range may have run out of short values.
-    draws = (cell.draw(_ask(optuna_study, short=False)) for _ in range(_REDRAWS))
-    return next(filter(is_new, draws))
+    draws = (cell.draw(_ask(optuna_study, short=False)) for _ in range(2 * _REDRAWS))
+    # What fits in memory may be too small a part of the space to hit.
+    fitting = next(filter(is_worth_trying, islice(draws, _REDRAWS)), None)
+    return fitting or next(filter(is_new, draws))
 
 
 def rebuild(plan: Plan, entry: CellPlan, sampler: optuna.samplers.BaseSampler) -> optuna.Study:

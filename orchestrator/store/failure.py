@@ -24,6 +24,8 @@ Cause = Literal[
 RECIPE_CAUSES = ("diverged", "out_of_memory", "error")
 # Other jobs may have filled that memory, so this is no verdict on the recipe.
 ENDED_FOR_MEMORY = "out of memory: Ray ended the worker to save its node"
+# How a `machine` failure begins that asks for new processes, and is no fault of their node.
+STEPS_DOWN = "it starts again on a plainer path"
 
 # torch raises all of these as RuntimeError, so only the text tells them from a bug in a loss.
 _BROKEN_CONNECTION = (
@@ -82,10 +84,19 @@ class Failure:
     steps: int = 0
     # The nodes that are suspected of it: Ray's ids from a worker, and their names once stored.
     nodes: Sequence[str] = ()
+    # What did not fit on a GPU that it had to itself: `demand_of` its recipe, at this batch size.
+    demand: str = ""
+    batch_size: int = 0
+    # For a trial that was never started: the id of the one that met the failure.
+    met_by: str = ""
 
     @property
     def is_machines(self) -> bool:
         return self.cause in ("lost", "stalled", "machine")
+
+    @property
+    def steps_down(self) -> bool:
+        return self.cause == "machine" and self.message.startswith(STEPS_DOWN)
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:

@@ -15,7 +15,7 @@ from trainers.worker import Worker
 
 Losses = dict[str, Tensor]
 # Steps before the capture, which compile, autotune cuDNN and allocate the optimiser's state.
-_WARM_UP_STEPS = 3
+WARM_UP_STEPS = 3
 
 
 class CudaGraph:
@@ -63,9 +63,9 @@ class Replay:
         self._steps += 1
         if self._graph is None:
             return step(images, batch)
-        if self._steps <= _WARM_UP_STEPS:
+        if self._steps <= WARM_UP_STEPS:
             return self._graph.warm_up(lambda: step(images, batch))
-        if self._steps > _WARM_UP_STEPS + 1:
+        if self._steps > WARM_UP_STEPS + 1:
             for fixed, new in zip(self._inputs, _tensors(images, batch), strict=True):
                 fixed.copy_(new)
         else:
@@ -75,10 +75,7 @@ class Replay:
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:
-                reason = reason_of(error)
-                self._worker.notify(
-                    f"Training runs without a CUDA graph, which is slower: {reason}"
-                )
+                self._worker.stop_replaying(reason_of(error))
                 self._graph = None
                 return step(images, batch)
         self._graph.replay()
