@@ -54,8 +54,11 @@ def may_be_the_paths(error: Exception) -> bool:
 
 def device_works(device: torch.device) -> bool:
     """After some CUDA errors, such as an illegal memory access, every later call fails too."""
+    if device.type != "cuda":
+        return True
     try:
-        torch.ones(1, device=device).item()
+        # Random, because a failed capture can leave the generator unusable as well.
+        torch.rand(1, device=device).item()
     except RuntimeError as error:
         return isinstance(error, torch.OutOfMemoryError)
     return True

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
-from trainers.speed.rehearsal import Trace
+from trainers.speed.rehearsal import UPDATE, Trace
 
 # For each precision: the share by which it rounds, and the relative difference that always passes.
 # float32's rounding is taken far coarser than it is, since convolution algorithms differ by more.
@@ -18,8 +19,9 @@ _SPREADS = 3
 def differences(trace: Trace, reference: Trace) -> dict[str, float]:
     """Each quantity's largest relative difference over the steps. NaN counts as infinite."""
     return {
-        name: max(map(_relative, trace[name], reference[name]))
-        for name in reference
+        # Adam gives the least gradient a full step, so one flipped sign would dominate a 2-norm.
+        name: max(map(partial(_relative, 1 if name.endswith(UPDATE) else 2), trace[name], values))
+        for name, values in reference.items()
         if name in trace
     }
 
@@ -52,8 +54,8 @@ def is_finite(trace: Trace) -> bool:
     return all(value.isfinite().all() for values in trace.values() for value in values)
 
 
-def _relative(value: torch.Tensor, reference: torch.Tensor) -> float:
+def _relative(order: int, value: torch.Tensor, reference: torch.Tensor) -> float:
     if value.shape != reference.shape or not value.isfinite().all():
         return math.inf
-    size = max(reference.norm().item(), value.norm().item())
-    return (value - reference).norm().item() / size if size else 0.0
+    size = max(reference.norm(order).item(), value.norm(order).item())
+    return (value - reference).norm(order).item() / size if size else 0.0

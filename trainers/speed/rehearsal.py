@@ -22,6 +22,7 @@ from trainers.worker import Worker
 
 # Each quantity's value after each step.
 Trace = dict[str, list[Tensor]]
+UPDATE = "update"
 _ENTRIES_PER_TENSOR = 4096
 # Training starts float16's loss scale far higher, and skips steps until it has come down.
 _LOSS_SCALES = (256.0, 1.0)
@@ -62,6 +63,7 @@ class Rehearsal:
     recipe: Recipe
     data: StudyData
     shelf: Shelf | None
+    """A frozen backbone needs one, so that every path is fed the same embeddings."""
     state: dict[str, Tensor]
     """Of a `Training.model`."""
     steps: int
@@ -99,7 +101,7 @@ class Rehearsal:
                 for name, part in parts.items():
                     update = _sample(part.parameters()) - before[name]
                     trace[f"{name}'s gradient"].append(_sample(map(_gradient, part.parameters())))
-                    trace[f"{name}'s update"].append(update)
+                    trace[f"{name}'s {UPDATE}"].append(update)
                     trace[f"{name}'s step size"].append(update.norm())
                 trace["running statistics"].append(_sample(training.model.buffers()) - statistics)
                 # Two correct paths soon drift apart, so every step starts from the same weights.

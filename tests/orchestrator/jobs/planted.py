@@ -9,6 +9,7 @@ from orchestrator.store.files import Files
 from tests.orchestrator.jobs.test_checkpoints import first_job, state_of
 from tests.trainers.speed.support import RecordedOperations
 from trainers.loop import Training
+from trainers.speed.compiler import _eager
 from trainers.speed.rehearsal import _Solo
 from trainers.worker import Worker
 
@@ -27,7 +28,7 @@ def stand_ins(kernel=lambda output: output, graph=RecordedOperations):
     """Nothing is really compiled. A "compiled" block's output goes through `kernel`."""
 
     def compiled(function):
-        if function.__name__ != "_eager":
+        if function is not _eager:
             return function
         return lambda *arguments: kernel(function(*arguments))
 

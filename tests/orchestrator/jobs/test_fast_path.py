@@ -160,6 +160,12 @@ def test_float32_that_does_not_fit_is_no_reason_to_step_down(study):
     assert epoch.hardware == "1 x CPU, bfloat16, compiled, CUDA graph" and not epoch.notices
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("keys", [("optimizer=adamw", "backbone.embedding_size=4"), MVCOM])
+def test_rounding_raises_no_alarm(study, keys, precision):
+    assert not run(study(*keys), compile=True, settled=precision).notices
+
+
 def test_random_layers_that_draw_otherwise_when_compiled_raise_no_alarm(study):
     def dropping(output):
         torch.rand(1)
