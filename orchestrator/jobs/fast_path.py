@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import torch
+
 from analysis.errors import reason_of
 from orchestrator.jobs.faults import EarlierError, as_failure, device_works, may_be_the_paths
+from orchestrator.jobs.gpu_memory import is_used_by_others
 from orchestrator.jobs.job import Job, Workspace
 from orchestrator.jobs.path_proof import prove, step_down_notice
 from orchestrator.jobs.path_verdicts import Verdict, Verdicts
@@ -74,7 +77,8 @@ class FastPath:
         failure = as_failure(error)
         is_lowest = self._path == PLAIN or (self._path == HALF and self._tuned.precision != "auto")
         # A graph keeps its memory to itself, even while validation is scored.
-        lacks_room = self._path == GRAPH and failure.cause == "out_of_memory"
+        fills_card = isinstance(error, torch.OutOfMemoryError) or bool(failure.demand)
+        lacks_room = self._path == GRAPH and fills_card
         if is_lowest or not (lacks_room or may_be_the_paths(error)):
             if self._doubt and failure.cause in RECIPE_CAUSES:
                 self._verdicts.forget_trial()
@@ -94,7 +98,8 @@ class FastPath:
 
     def has_trained(self) -> None:
         """A lower path got past the trial's failure, so that was not the recipe's."""
-        if self._doubt:
+        # Only the first rank has been through validation, where it may have been.
+        if self._doubt and self.worker.is_first:
             self._verdicts.write(self._verdicts.of_kind, replace(self._doubt, error=""))
             self._verdicts.forget_trial()
 
@@ -103,9 +108,12 @@ class FastPath:
         pulse.begin("checking the fast path")
         state, steps = training.model.state_dict(), steps_for(self._paths)
         rehearsal = Rehearsal(self._recipe, workspace.data, workspace.files, state, steps)
-        if verdict := prove(rehearsal, self._tuned, self._paths):
-            # The kind's verdict is this hardware's own, whatever the other ranks can use.
-            self._verdicts.write(self._verdicts.of_kind, verdict)
+        # float32 takes twice the memory, which a trial that shares the GPU may be about to need.
+        spares_memory = HALF in self._paths and is_used_by_others(self.worker.device)
+        if verdict := prove(rehearsal, self._tuned, self._paths[spares_memory:]):
+            if verdict.holds_elsewhere:
+                # The kind's verdict is this hardware's own, whatever the other ranks can use.
+                self._verdicts.write(self._verdicts.of_kind, verdict)
             self._follow(verdict)
         if not device_works(self.worker.device):
             raise MachineError(f"{STEPS_DOWN}: its check left the GPU unusable in this process")

@@ -40,6 +40,10 @@ def too_big(recipe: Recipe, worker: Worker) -> TooBigError:
     return TooBigError(message, "" if is_shared else demand_of(recipe), batch_size)
 
 
+def is_used_by_others(device: torch.device) -> bool:
+    return device.type == "cuda" and _card(device)[2] > _OWN_OVERHEAD
+
+
 def demand_of(recipe: Recipe) -> str:
     """Equal for recipes that take the same memory at the same batch size."""
     settings = recipe.settings

@@ -7,8 +7,8 @@ from analysis.errors import reason_of
 from orchestrator.jobs.faults import as_failure, device_works, may_be_the_paths
 from orchestrator.jobs.path_verdicts import FOLDER, Verdict
 from trainers.speed.agreement import disagreement, is_finite
-from trainers.speed.paths import HALF, Path, on_path
-from trainers.speed.rehearsal import Rehearsal, Trace
+from trainers.speed.paths import COMPILED, HALF, Path, on_path
+from trainers.speed.rehearsal import FellBackError, Rehearsal, Trace
 from trainers.worker import Worker
 
 
@@ -31,6 +31,11 @@ def prove(rehearsal: Rehearsal, worker: Worker, paths: Sequence[Path]) -> Verdic
                 continue
             if not may_be_the_paths(error) or not (below or device_works(worker.device)):
                 raise
+            if path == COMPILED and isinstance(error, FellBackError):
+                notice = f"torch.compile failed, so the network runs in slower eager mode: {error}"
+                return Verdict(
+                    paths[paths.index(path) - 1], [*notices, notice], holds_elsewhere=False
+                )
             if below is None:
                 continue
             trace, fault = {}, reason_of(error)

@@ -33,6 +33,8 @@ class Verdict:
     notices: list[str]
     # In a trial's verdict: the error that the path above ended in.
     error: str = ""
+    # Not where compiling failed: this node alone may lack a compiler, or room for its files.
+    holds_elsewhere: bool = True
 
 
 class Verdicts:

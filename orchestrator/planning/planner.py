@@ -84,7 +84,9 @@ class Planner:
 
     def _find_too_big(self) -> None:
         failed = ((trial, self._own_failure(state)) for trial, state in self.records.items())
-        found = TooBig({trial: failure for trial, failure in failed if failure and failure.demand})
+        # One that had been training met something else, such as fragmented memory.
+        at_once = {t: f for t, f in failed if f and f.demand and not f.epochs and not f.steps}
+        found = TooBig(at_once)
         if found != self._too_big:
             self._too_big = found
             self._trials.clear()
@@ -109,6 +111,8 @@ class Planner:
             # A cell that came later gets as many as the others.
             budget = min(budget, counts.get(cell.key, max(counts.values())))
         points = self._proposals.points(cell, budget)
+        if 0 < len(points) < budget and not self._has_points_that_fit(cell, points):
+            budget = len(points)
         goals = [point.recipe.settings["epochs"] for point in points]
         if self.study.search.early_stop and points:
             entrants = [self._entrant(cell, point.recipe) for point in points]
@@ -120,15 +124,13 @@ class Planner:
         if trials and not cell.searches_stage and (stage := trials[0].stage) and stage.failure:
             # Further trials would fail with it, and use up a budget that a retry will need.
             budget = len(trials)
-        if 0 < len(trials) < budget and not self._has_points_that_fit(cell, trials):
-            budget = len(trials)
         return CellPlan(cell, trials, budget)
 
-    def _has_points_that_fit(self, cell: Cell, trials: list[Trial]) -> bool:
+    def _has_points_that_fit(self, cell: Cell, proposed: Sequence[Point]) -> bool:
         """Whether the search can still propose a trial that may fit in GPU memory."""
         if not self._too_big.failures:
             return True
-        tried = {trial.recipe.id for trial in trials} if cell.all_points else set()
+        tried = {point.recipe.id for point in proposed} if cell.all_points else set()
         points = cell.all_points or cell.corners()
         recipes = (self._recipe(cell, values, self.study.search.seed) for values in points)
         return any(each.id not in tried and self._too_big.allows(each) for each in recipes)

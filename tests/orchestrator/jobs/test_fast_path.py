@@ -130,6 +130,16 @@ def test_a_value_frozen_into_a_graph_costs_only_the_graph(study, frozen):
     assert "without a CUDA graph, which failed its check (the backbone's" in epoch.notices[0]
 
 
+def test_one_nodes_missing_compiler_costs_only_its_own_trial(study):
+    def fail(output):
+        raise torch._dynamo.exc.TorchDynamoException("no g++")
+
+    with stand_ins(fail):
+        epoch = run(study("epochs=1"), compile=True)
+    assert epoch.hardware == "1 x CPU, float32" and "no g++" in epoch.notices[0]
+    assert run(study(), compile=True).hardware == "1 x CPU, float32, compiled"
+
+
 def test_a_graph_that_cannot_be_recorded_is_not_tried_by_the_trial(study):
     with mock.patch.object(RecordedOperations, "record", side_effect=RuntimeError("no")) as record:
         epoch = run(study(), **GRAPHED)

@@ -63,6 +63,18 @@ def test_a_search_spends_its_budget_on_what_fits(tmp_path, more, trials):
     assert len(plan.cells["small"].search) == trials
 
 
+def test_early_stopping_trains_the_only_trial_that_fits_to_its_end(tmp_path):
+    search = {"trials": 6, "space": {"batch_size": [16, 32, 48, 64]}, "early_stop": True}
+    plan, _ = sweep(small_study(tmp_path, "epochs=8", search=search), fits=16)
+    assert plan.cells["small"].selected == {"batch_size": 16}
+
+
+def test_a_trial_that_fitted_for_an_epoch_says_nothing_of_others(tmp_path):
+    with card(), failing(lambda training, _: training.epoch, torch.OutOfMemoryError()):
+        _, jobs = run_planner(small_study(tmp_path, seeds=[0, 1]))
+    assert len(jobs) == 2
+
+
 @pytest.mark.parametrize(
     "key", ["image_size=8", "head.sample_rate=0.5", "optimizer.backbone_rate=0", "optimizer=adamw"]
 )
