@@ -24,9 +24,7 @@ from orchestrator.cluster import ray_internals
 _PRIVATE_TOKEN = secrets.token_hex(32)
 # Ray puts sockets in its folder, and their paths may not exceed 107 bytes.
 _MAX_TEMPORARY_ROOT = 20
-_API_SERVER = "RAY_API_SERVER_ADDRESS"
-# Ray lowers its workers' priority to 15, which on a busy machine leaves them almost no time.
-_NORMAL_PRIORITY = {"RAY_worker_niceness": "0"}
+_API_SERVER, _NICENESS = "RAY_API_SERVER_ADDRESS", "RAY_worker_niceness"
 
 
 def is_private() -> bool:
@@ -73,10 +71,10 @@ def _join(stack: ExitStack) -> None:
             "of the cluster's nodes. Start it with `ray job submit`, or unset RAY_ADDRESS to run "
             "it on this machine."
         )
-    # Without the first, Ray Train's clean-up guesses the cluster, and may leak workers' resources.
-    defaults = {_API_SERVER: address, **_NORMAL_PRIORITY}
-    # Ray refuses a variable that the job's own runtime environment sets too.
-    variables = {name: value for name, value in defaults.items() if name not in os.environ}
+    # Without this, Ray Train's clean-up guesses the cluster, and may leak the workers' resources.
+    variables = {} if _API_SERVER in os.environ else {_API_SERVER: address}
+    # `ray job submit` sets this one for the driver alone, so it is passed on even if it is set.
+    variables |= _priority()
     try:
         _initialise(stack, address=address, runtime_env={"env_vars": variables})
     # What Ray raises for a wrong address, token or version ranges from ValueError to Exception.
@@ -101,7 +99,7 @@ def _start_private(stack: ExitStack, needs_dashboard: bool) -> None:
         # Workers started ahead of time lack the job's environment, and are never used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
-        **{name: os.environ.get(name, value) for name, value in _NORMAL_PRIORITY.items()},
+        **_priority(),
         **_token_variables(),
     }
     stack.enter_context(environment(variables))
@@ -139,6 +137,11 @@ def _initialise(stack: ExitStack, **arguments: Any) -> None:
     # Ray's own handler would end the process before the results are written.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
+
+
+def _priority() -> dict[str, str]:
+    """Ray gives its workers a niceness of 15, which on a busy machine starves them."""
+    return {_NICENESS: os.environ.get(_NICENESS, "0")}
 
 
 def _token_variables() -> dict[str, str]:

@@ -55,6 +55,7 @@ def test_ray_job_stop_frees_the_workers_and_the_output(cluster, tmp_path):
     job("submit", "--no-wait", "--submission-id", "endless", "--", *sweep)
     try:
         wait_until(lambda: has_checkpoint(tmp_path))
+        assert {worker.nice() for worker in cluster.processes(TUNE_TRIAL)} == {os.nice(0)}
         second = command("sweep", tmp_path / "study.yaml", env=cluster.env)
         assert second.returncode == 2 and "another sweep is running" in second.stderr
         assert re.search(
