@@ -79,7 +79,6 @@ class Supervisor:
         if (running := self.running.pop(key, None)) is None:
             return
         attempt, suspects = running.attempt, self._room.suspects
-        self._heard_at = time.monotonic()
         trial = attempt.job.recipe.id
         if failure is not None and failure.is_machines:
             running.channel.revoke()
@@ -113,13 +112,22 @@ class Supervisor:
         self._tell_of_a_queue()
 
     def _tell_of_a_queue(self) -> None:
-        room, has_begun = self._room, any(each.watch.latest for each in self.running.values())
-        if has_begun or not room.trials_without(room.request, room.avoided):
-            self._heard_at = self._looked_at
-        elif self._looked_at - self._heard_at > _SECONDS_UNTIL_QUEUE_IS_NAMED:
-            self._heard_at = self._looked_at
-            log.info(
-                "No trial has started yet. Other jobs may be using the cluster: see `ray status`."
+        """Say so when there is room for an attempt that gives no first sign of life.
+
+        It is not ended, since it looks just like one that waits behind other users' jobs.
+        """
+        room, now = self._room, self._looked_at
+        waiting = [each for each in self.running.values() if not each.watch.latest]
+        has_room = len(self.running) - len(waiting) < room.trials_without(
+            room.request, room.avoided
+        )
+        if not waiting or not has_room:
+            self._heard_at = now
+        elif now - max(self._heard_at, waiting[0].began) > _SECONDS_UNTIL_QUEUE_IS_NAMED:
+            self._heard_at = now
+            log.warning(
+                f"{len(waiting)} trial(s) have yet to begin, though the nodes could hold more. "
+                "Other jobs may be using them, or a worker hangs as it starts: see `ray status`."
             )
 
     def _stranded(self, running: _Running) -> Failure | None:
