@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from analysis.credentials import without_credentials
 from orchestrator.cluster.capacity import Request
 from orchestrator.cluster.nodes import own_node
+from orchestrator.cluster.preflight import last_line
 from orchestrator.cluster.process_group import join_group
 from orchestrator.jobs import node_checks
 from orchestrator.jobs.faults import as_failure
@@ -91,7 +91,7 @@ def _check_node(attempt: Attempt, channel: Channel, device: torch.device) -> Non
 
 def lost_worker(error: object) -> Failure:
     """From Ray's report of a worker that is gone."""
-    text = without_credentials(str(error).strip())
+    text = str(error)
     # Ray's memory monitor says this when it kills a worker.
     if "running low on memory" in text:
         return Failure("lost", ENDED_FOR_MEMORY)
@@ -101,4 +101,4 @@ def lost_worker(error: object) -> Failure:
         return Failure("lost", "its worker stopped answering")
     if "died" in text or "health check" in text:
         return Failure("lost", "its worker died")
-    return Failure("lost", f"its worker was lost: {text.rpartition(chr(10))[2][:300]}")
+    return Failure("lost", f"its worker was lost: {last_line(error)}")

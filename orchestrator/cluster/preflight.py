@@ -68,7 +68,7 @@ def probe_in(files: Files) -> Iterator[str]:
         files.delete(probe)
 
 
-def last_line(error: Exception) -> str:
+def last_line(error: object) -> str:
     """Ray's errors are tracebacks, which end with the cause."""
     return without_credentials(str(error).strip().rpartition("\n")[2])[:300]
 
