@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ray
 
-from orchestrator.cluster.connect import free_port
+from orchestrator.ports import free_port
 from testbed.processes import wait_for_port
 from testbed.ray_processes import Process, RayProcesses
 
@@ -85,6 +85,12 @@ class LocalCluster(_OnLoopback):
 
     def wait_for_node(self) -> None:
         wait_for_port(self._agent, self.node)
+
+    def check_running(self) -> None:
+        """A driver would try to reach a dead head for a quarter of an hour."""
+        if self.head.poll() is not None or self.node.poll() is not None:
+            log = (self.folder / "cluster.log").read_text()
+            raise RuntimeError(f"a node of the cluster has ended:\n{log[-5000:]}")
 
 
 class ScalingCluster(_OnLoopback):

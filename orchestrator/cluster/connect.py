@@ -19,6 +19,7 @@ import ray
 from analysis.credentials import without_credentials
 from analysis.errors import ClusterError, InputError, reason_of
 from orchestrator.cluster import ray_internals
+from orchestrator.ports import free_port
 
 # Ray's token loader keeps the first token that it sees, so one serves the whole process.
 _PRIVATE_TOKEN = secrets.token_hex(32)
@@ -160,9 +161,3 @@ def _usable_cpus() -> int | None:
     if (slurm := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdecimal():
         limits.append(int(slurm))
     return min((limit for limit in limits if limit < (os.cpu_count() or 0)), default=None)
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -16,12 +16,13 @@ import pandas as pd
 import pytest
 
 from analysis.results.mlflow_runs import all_runs, open_client, results_in_mlflow
+from orchestrator.ports import free_port
 from orchestrator.store.files import stored_results
 from orchestrator.tracking.health import tracking_problem
 from orchestrator.tracking.saved_views import saved_view_tags
 from search_spaces.study import load_study
 from tests.orchestrator.support import run_tracked, small_study, write_study
-from tests.orchestrator.tracking.servers import free_port, mlflow_server
+from tests.orchestrator.tracking.servers import mlflow_server
 
 pytestmark = pytest.mark.drill
 

@@ -13,8 +13,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from analysis.errors import InputError
-from orchestrator.cluster.connect import free_port
 from orchestrator.commands import ui
+from orchestrator.ports import free_port
 from testbed.processes import end_tree
 from tests.orchestrator.support import run_tracked
 from tests.orchestrator.tracking.support import SIMULATED, k_and_lambda

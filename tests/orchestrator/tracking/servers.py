@@ -1,16 +1,11 @@
 """Real servers on loopback, which the tests start and end."""
 
 import os
-import socket
 import subprocess
 import sys
 
+from orchestrator.ports import free_port
 from testbed.processes import end_tree, wait_for_port
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Server:
