@@ -22,7 +22,7 @@ def checks(output: str) -> dict[str, list[str]]:
         "tests": ["pytest", "-m", "gpu"],
         "speed": ["benchmarks.speed"],
         "speed100": ["benchmarks.speed", "--backbone", "iresnet100", "--no-methods"],
-        "meta": ["benchmarks.meta_step", "--rows", "3"],
+        "meta": ["benchmarks.meta_step"],
         "packing": ["benchmarks.packing"],
         "scoring": ["benchmarks.scoring", "--device", "cuda"],
         "sweep": ["orchestrator.sweep", *sweep, "--set", "search.trials=1", "--set", "seeds=[0]"],

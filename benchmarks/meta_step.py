@@ -10,7 +10,6 @@ included. The double-backward row differs only in how the margins' gradient is c
 import argparse
 import itertools
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -22,45 +21,45 @@ from testbed.studies import stepper, study_of, training_of
 from trainers.loop import Training
 from trainers.meta.look_ahead import LookAhead
 from trainers.meta.mvcom import MvCoM
+from trainers.meta.per_variation import PerVariation
 from trainers.objective import Adjustment
 from trainers.step import Step
 from trainers.worker import Worker
 
 PLAIN = "plain step"
-TEXTBOOK, FORWARD_MODE = "1 variation, pool 1: double backward", "1 variation, pool 1: one JVP"
+TEXTBOOK, FORWARD_MODE = "1 variation, exact: double backward", "1 variation, exact: one JVP"
 
 
 class DoubleBackward(LookAhead):
     """The textbook way: keep the pseudo-update's graph, and differentiate through it."""
 
-    def __init__(self, step: Step, margin: Tensor, inner_lr: float, neck_only: bool) -> None:
+    def __init__(self, step: Step, margin: Tensor, inner_lr: Tensor, neck_only: bool) -> None:
         self._step, self._margin = step, margin.detach().requires_grad_()
         weights = {name: p for name, p in step.network.named_parameters() if p.requires_grad}
         loss = step.objective(step.features, step.batch, Adjustment(self._margin))["loss"]
         gradient = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
-        self._ahead = {
+        self._moved = {
             n: w - inner_lr * g for (n, w), g in zip(weights.items(), gradient, strict=True)
         }
 
     def direction(self, inputs: Tensor, meta_loss: Callable[[Tensor], Tensor]) -> Any:
         with self._step.network.evaluating():
-            return meta_loss(functional_call(self._step.network, self._ahead, (inputs,)).float())
+            return meta_loss(functional_call(self._step.network, self._moved, (inputs,)).float())
 
     def gradient(self, direction: Any) -> Tensor:
         return torch.autograd.grad(direction, self._margin, retain_graph=True)[0]
 
 
-def rows(batch_size: int) -> dict[str, dict[str, Any] | None]:
-    one = {"variations": ["group"], "pool": 1}
+def rows() -> dict[str, dict[str, Any] | None]:
+    exact = {"form": "per_variation"}
+    one = {**exact, "variations": ["group"], "pool": 1}
     return {
         PLAIN: None,
+        "4 variations, mixed (the default)": {},
+        "4 variations, lagged": {"form": "lagged"},
+        "4 variations, per_variation": exact,
         TEXTBOOK: one,
         FORWARD_MODE: one,
-        "4 variations (the default)": {},
-        "4 variations, raw and unclipped: one JVP": {"scaling": "raw", "clip": None},
-        "4 variations, layers: neck": {"layers": "neck"},
-        "4 variations, neck and batch_size / 8": {"layers": "neck", "batch_size": batch_size // 8},
-        "4 variations, every: 16": {"every": 16},
     }
 
 
@@ -78,11 +77,6 @@ def make_training(options: argparse.Namespace, meta: dict[str, Any] | None) -> T
     # Uncompiled, since compiled code cannot be differentiated twice.
     worker = Worker(torch.device(options.device), compile=False)
     return training_of(study, worker)
-
-
-def repeat(step: Callable[[], object], times: int) -> None:
-    for _ in range(times):
-        step()
 
 
 def peak_megabytes(work: Callable[[], object], device: str) -> float:
@@ -108,21 +102,22 @@ def main() -> None:
     parser.add_argument("--image-size", type=int, default=112 if on_gpu else 32)
     parser.add_argument("--batch-size", type=int, default=256 if on_gpu else 32)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--rows", type=int, choices=range(3, 9), help="run only the first few")
+    parser.add_argument("--rows", type=int, choices=range(2, 6), help="run only the first few")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.backends.cudnn.benchmark = True
 
     work: dict[str, Work] = {}
     memory = {}
-    for name, meta in list(rows(options.batch_size).items())[: options.rows]:
+    for name, meta in list(rows().items())[: options.rows]:
         training = make_training(options, meta)
         if name == TEXTBOOK:
             assert isinstance(training.meta, MvCoM)
-            training.meta.look_ahead = DoubleBackward
-        every, step = (meta or {}).get("every", 1), stepper(training)
-        work[name] = partial(repeat, step, every), every
-        repeat(step, every)
+            assert isinstance(training.meta.form, PerVariation)
+            training.meta.form.look_ahead = DoubleBackward
+        step = stepper(training)
+        work[name] = step, 1
+        step()
         memory[name] = peak_megabytes(step, options.device)
     rounds = Rounds(work, options.repeats, 1, options.device)
     print(f"{options.backbone}, {options.image_size} pixels, batch {options.batch_size}, ", end="")
@@ -131,7 +126,8 @@ def main() -> None:
     for name in work:
         milliseconds = 1000 * rounds.median(name)
         print(f"{name:44}{milliseconds:8.0f}{memory[name]:9.0f}{rounds.ratio(name, PLAIN)}")
-    print(f"{'double backward over one JVP':61}{rounds.ratio(TEXTBOOK, FORWARD_MODE)}")
+    if FORWARD_MODE in work:
+        print(f"{'double backward over one JVP':61}{rounds.ratio(TEXTBOOK, FORWARD_MODE)}")
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def main() -> None:
             study = load_study(file, [])
         recipe = study.cells[0].recipe({}, seed)
         state = Training(recipe, study.data, Worker()).model.state_dict()
-        paths = paths_of(worker, is_replayable=method != "MvCoM")
+        paths = paths_of(worker, is_replayable=True)
         rehearsal = Rehearsal(recipe, study.data, None, state, steps_for(paths))
         traces = {path: rehearsal.run(on_path(worker, path)) for path in paths}
         for below, path in pairwise(paths):

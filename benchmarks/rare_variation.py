@@ -5,7 +5,7 @@
 Runs or resumes the study, examples/rare_variation.yaml by default, with one more cell: an oracle
 that gives covered faces 0.3 more margin. Errors are counted at the study's one threshold, on the
 test set's pairs that have a covered face (rare) or none (common). A cell's controls are the class
-margin only and, if there is one, the cell of the same name followed by "shuffled".
+margin only, the exact form and, if there is one, the cell of the same name followed by "shuffled".
 """
 
 import argparse
@@ -25,7 +25,7 @@ from orchestrator.store.trial_folder import TrialFolder, embeddings_name
 from search_spaces.study import load_study
 
 STUDY = Path(__file__).parents[1] / "examples/rare_variation.yaml"
-BASELINE = "Class margin only"
+BASELINE, EXACT = "Class margin only", "Exact"
 ORACLE = (
     "variants.Oracle={meta: {name: 'benchmarks.rare_oracle:Oracle', variations: [occluded], "
     "max_residual: 0.3}}"
@@ -80,7 +80,8 @@ def main() -> None:
         gap = own["residual rare"] - own["residual common"]
         if gap.any():
             print(f"{cell}: residual, rare minus common: {with_interval(gap)}")
-        for control in [name for name in (BASELINE, f"{cell} shuffled") if name in cells]:
+        controls = (BASELINE, EXACT, f"{cell} shuffled")
+        for control in [name for name in controls if name in cells and name != cell]:
             for error in ("FNMR rare", "FNMR common"):
                 change = own[error] - table.loc[control][error]
                 print(f"{cell}: {error} minus that of {control}: {with_interval(change)}")

@@ -28,8 +28,7 @@ from trainers.loop import Training
 from trainers.worker import Worker
 
 DESCON: dict[str, Any] = {"pair_loss": "descon", "weighting": "group"}
-# One meta batch of the training batch's size, and one forward-mode pass.
-MVCOM: dict[str, Any] = {"meta": {"name": "mvcom", "variations": ["group"], "pool": 1, "warmup": 0}}
+MVCOM: dict[str, Any] = {"meta": {"name": "mvcom", "variations": ["group"], "warmup": 0}}
 # Two identities of each group.
 _MIN_HELD_OUT = 8
 _RATIOS = {

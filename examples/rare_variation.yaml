@@ -29,6 +29,8 @@ variants:
   Class margin only: {meta.lr: 0}
   MvCoM: {}
   MvCoM shuffled: {meta.shuffle: true}
+  Lagged: {meta.form: lagged}
+  Exact: {meta.form: per_variation}
   Small residuals:
     meta: &small {lr: 0.03, max_residual: 0.1, classifier_lr: 1e-3, inner_lr: none}
   Small residuals shuffled:

@@ -159,7 +159,10 @@ class Assembly:
         """Whether every step runs the same kernels, as a CUDA graph needs. A plug-in may not."""
         if is_frozen(self.settings):
             return False
-        if "meta" in self._classes or registry.routes_by_group(self.settings["adapter"]):
+        if registry.routes_by_group(self.settings["adapter"]):
+            return False
+        meta = self._classes.get("meta")
+        if meta and not meta.is_replayable(self._settings_of("meta"), self.context):
             return False
         return not any(registry.is_plug_in(n) for _, n in named_components(self.settings).values())
 

@@ -40,7 +40,7 @@ def looks_ahead_through_plug_in(settings: Mapping[str, Any]) -> bool:
     """Whether the run rests on `revisions.PLUG_IN_LOOK_AHEAD`."""
     if not (settings["meta"] and settings.get("meta.lr")):
         return False
-    if not hasattr(registry.find("meta", settings["meta"]), "look_ahead"):
+    if not registry.find("meta", settings["meta"]).looks_ahead:
         return False
     plug_ins = {
         kind: registry.find(kind, settings[kind])

@@ -28,9 +28,10 @@ from trainers.network import Network
 from trainers.objective import Objective
 from trainers.parameter_groups import parameter_groups
 from trainers.recipe import Recipe, section
+from trainers.replicas import STEPS_PER_SYNC, Replicas
 from trainers.speed.compiler import compile_blocks, run_compiled
 from trainers.speed.replay import CudaGraph, Losses, Replay
-from trainers.step import Step
+from trainers.step import Prepared, Step
 from trainers.worker import Worker
 
 # Reading a loss synchronises with the GPU, so check for divergence only this often there.
@@ -76,7 +77,7 @@ class Training:
         # Sorting the parameters can run the network on one image.
         self.backbone.route(torch.zeros(1, dtype=torch.long, device=device))
         groups = parameter_groups(trainable, bare, optimizer.settings)
-        self._parameters = [p for p in trainable if p.requires_grad]
+        self.replicas = Replicas(self.backbone, self.objective, worker)
         self.meta: Meta | None = parts.build("meta")
         if self.meta is not None:
             self.model["meta"] = self.meta.to(device)
@@ -84,7 +85,7 @@ class Training:
         self.unresumable = unresumable(self.model)
         self._random = torch.Generator(device)
 
-        self._optimizer = optimizer.build(groups, self._parameters[0].new_zeros(()))
+        self._optimizer = optimizer.build(groups, trainable[0].new_zeros(()))
         # Tensors, so that a replayed CUDA graph reads each new learning rate.
         self._lrs: list[Tensor] = [group["lr"] for group in self._optimizer.param_groups]
         self._rates = [group.rate for group in groups]
@@ -96,12 +97,12 @@ class Training:
             self.replay = Replay(CudaGraph(), worker)
 
         augment = {n: parts.build(f"augment.{n}").to(device) for n in recipe.settings["augment"]}
-        size, alone = parts.context.image_size, replace(worker, rank=0, count=1)
+        size = parts.context.image_size
         feeder = Feeder if self.frozen is None else partial(FrozenFeeder, self.frozen)
         self._feeder = feeder(data.train, size, augment, worker, parts.labelled)
         self._meta_feeder = None
         if parts.meta_set is not None:
-            self._meta_feeder = feeder(parts.meta_set, size, augment, alone, parts.labelled)
+            self._meta_feeder = feeder(parts.meta_set, size, augment, worker, parts.labelled)
 
     def start_from(self, weights: Mapping[str, Tensor] | None = None) -> None:
         """Load a trained backbone to fine-tune, and start the head at its class means.
@@ -137,13 +138,14 @@ class Training:
     def run_epoch(self, between_steps: Callable[[], None] = lambda: None) -> dict[str, float]:
         """Train to the epoch's end, and return its mean losses, last rate and other curves.
 
-        `between_steps` is called after each step but the last. It may take a `state_dict`, unless a
-        component is `unresumable`.
+        `between_steps` is called after each step but the last, or on several workers whenever they
+        have been synchronised. It may take a `state_dict`, unless a component is `unresumable`.
         """
         steps = self.epoch_steps
         length = len(steps)
         steps_per_check = _GPU_STEPS_PER_CHECK if self.worker.device.type == "cuda" else 1
-        history = self._history
+        is_rare = self.worker.count > 1 and self.worker.checkpoint_seconds > 0
+        steps_per_sync, history = STEPS_PER_SYNC if is_rare else 1, self._history
         self.worker.pulse.begin_epoch()
         with closing(self.begin_epoch(steps)) as batches:
             for number, (images, batch) in zip(steps[self.steps :], batches, strict=True):
@@ -152,9 +154,11 @@ class Training:
                 self.worker.pulse.step()
                 if self.steps % steps_per_check == 0 or self.steps == length:
                     self._check_finite(history[-steps_per_check:], number)
-                if self.steps < length:
+                if self.steps % steps_per_sync == 0 and self.steps < length:
+                    self.replicas.synchronise()
                     between_steps()
 
+        self.replicas.synchronise()
         self.worker.pulse.begin("ending an epoch")
         for component in self._components:
             component.after_epoch()
@@ -178,42 +182,59 @@ class Training:
     def step(self, number: int, images: Tensor, batch: Batch, lr: float) -> Losses:
         """Train on one batch.
 
-        The learning rate and the seeds are set first, so that the rest can be replayed as a CUDA
-        graph.
+        The learning rate, the seeds and a meta-learner's batches come first, so that the rest can
+        be replayed as a CUDA graph.
         """
         seed, worker = self.recipe.seed, self.worker
         for tensor, rate in zip(self._lrs, self._rates, strict=True):
             tensor.fill_(lr * rate)
+        prepared = self.prepare(number, lr)
         self.network.dropout_seed = derive_seed(seed, "dropout", number, worker.rank)
         worker.seed(self.network.dropout_seed)
         self._random.manual_seed(derive_seed(seed, "components", number))
         for component in self._components:
             component.before_step(self._random)
 
-        def learn(images: Tensor, batch: Batch) -> Losses:
-            return self.update(self.forward(number, images, batch, lr))
+        def learn() -> Losses:
+            return self.update(self.forward(number, images, batch, lr, prepared))
 
         with worker.tf32_matmuls():
-            return self.replay(learn, images, batch) if self.replay else learn(images, batch)
+            if self.replay and (self.meta is None or self.meta.is_steady(number)):
+                return self.replay(learn, [images, batch, *prepared.values()])
+            return learn()
 
-    def forward(self, number: int, images: Tensor, batch: Batch, lr: float) -> Step:
+    def prepare(self, number: int, lr: float) -> Prepared:
+        return {} if self.meta is None else self.meta.prepare(number, self._lrs[0].new_full((), lr))
+
+    def forward(
+        self, number: int, images: Tensor, batch: Batch, lr: float, prepared: Prepared | None = None
+    ) -> Step:
         """Embed this rank's images, all-gather the embeddings, and let the adapter adjust."""
         network, worker = self.network, self.worker
+        prepared = self.prepare(number, lr) if prepared is None else prepared
         self.backbone.route(worker.shard(batch.group))
         feature_map = network.trunk(images)
         features = worker.gather(network.neck(feature_map))
         scale = self.scaler.scale(features.new_ones(()))
         step = Step(
-            number, lr, network, self.objective, batch, images, feature_map, features, scale
+            number,
+            lr,
+            network,
+            self.objective,
+            batch,
+            images,
+            feature_map,
+            features,
+            scale,
+            prepared=prepared,
         )
         if isinstance(self.backbone, Adapter):
             # The adapter runs on the whole batch, so every rank needs the same dropout mask.
             worker.seed(seed := derive_seed(self.recipe.seed, "adapter", number))
             step = replace(step, adjustment=self.backbone.adjust(step), adapter_seed=seed)
-        if worker.count > 1:
-            # Sync BatchNorm statistics now, not with the gradient all-reduce: the meta-learner's
-            # eval-mode passes must agree on all ranks.
-            worker.average(_running_statistics(self.backbone))
+        # A meta-learner's eval-mode passes read BatchNorm's statistics, and an adapter's may.
+        is_read = self.meta is not None or isinstance(self.backbone, Adapter)
+        self.replicas.average_buffers(with_batch_norm=is_read)
         return step
 
     def update(self, step: Step) -> Losses:
@@ -221,13 +242,16 @@ class Training:
         adjustment = step.adjustment
         if self.meta is not None:
             adjustment = adjustment.joined(self.meta(step))
+        if self.worker.count > 1:
+            # The objective's gradients are not averaged, so its dropout must agree on all ranks.
+            self.worker.seed(derive_seed(self.recipe.seed, "objective", step.number))
         losses = run_compiled(
             self.worker, _objective, self.objective, step.features, step.batch, adjustment
         )
 
         self._optimizer.zero_grad()
-        self.scaler.scale(losses["loss"]).backward()
-        self.worker.average([p.grad for p in self._parameters if p.grad is not None])
+        with self.replicas.averaging_gradients():
+            self.scaler.scale(losses["loss"]).backward()
         self.scaler.unscale_(self._optimizer)
         if (clip_norm := self.recipe.settings["optimizer.clip_norm"]) is not None:
             nn.utils.clip_grad_norm_(self.backbone.parameters(), clip_norm, foreach=True)
@@ -295,13 +319,3 @@ class Training:
 def _objective(objective: Objective, *arguments: Any) -> Losses:
     """A plain function to compile, so that all trials of a process share the compiled code."""
     return objective(*arguments)
-
-
-def _running_statistics(network: nn.Module) -> list[Tensor]:
-    """The network's floating-point buffers, for an in-place all-reduce.
-
-    They are returned as `.data` to bypass autograd's version check. It has saved them for the
-    backward pass, but does not read them in training mode.
-    """
-    kept = filter(torch.is_tensor, network.state_dict(keep_vars=True).values())
-    return [t.data for t in kept if t.is_floating_point() and not isinstance(t, nn.Parameter)]

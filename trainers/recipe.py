@@ -18,6 +18,7 @@ INITIAL_CENTRES, UNIT_MEANS = "head.initial_centres", "unit_means"
 # Values that ids from before their setting existed stand for.
 _FORMER_VALUES = {
     INITIAL_CENTRES: UNIT_MEANS,
+    "meta.form": "per_variation",
     "optimizer.backbone_rate": 1,
     "optimizer.trunk_rate": 1,
     "optimizer.decay": "all",

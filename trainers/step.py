@@ -1,12 +1,16 @@
 """A training step as adapters and meta-learners see it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
 from trainers.component import Batch
 from trainers.network import Network
 from trainers.objective import NO_ADJUSTMENT, Adjustment, Objective
+
+# What a meta-learner's `prepare` hands to a step.
+Prepared = Mapping[str, Tensor | Batch]
 
 
 @dataclass(frozen=True)
@@ -31,3 +35,19 @@ class Step:
     """What the adapter returned from `adjust`, if there is an adapter."""
     adapter_seed: int = 0
     """Seeds `adjust`, so that calling it again in this step gives the same result."""
+    prepared: Prepared = field(default_factory=dict)
+
+    def prepared_tensor(self, name: str) -> Tensor:
+        tensor = self.prepared[name]
+        assert isinstance(tensor, Tensor)
+        return tensor
+
+    def prepared_batch(self, name: str) -> tuple[Tensor, Batch]:
+        """The images and labels that `named_batch` was given."""
+        labels = self.prepared[f"{name}/labels"]
+        assert isinstance(labels, Batch)
+        return self.prepared_tensor(name), labels
+
+
+def named_batch(name: str, batch: tuple[Tensor, Batch]) -> Prepared:
+    return {name: batch[0], f"{name}/labels": batch[1]}

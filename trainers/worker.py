@@ -1,11 +1,11 @@
 """Data-parallel training: one rank's device and precision, and its collectives.
 
 Each rank embeds its shard of a batch. The embeddings are all-gathered, every rank computes the loss
-of the whole batch, and the gradients are all-reduced. The result equals that of one process, except
-that BatchNorm normalises each shard separately.
+of the whole batch, and the backbone's gradients are all-reduced. The result equals that of one
+process, except that BatchNorm normalises each shard separately.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeVar
@@ -161,16 +161,32 @@ class Worker:
         own = torch.tensor([numbers], dtype=torch.float64, device=self.device)
         return list(map(tuple, self.gather(own).long().tolist()))
 
-    @torch.no_grad()
     def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its mean over the ranks, in one all-reduce."""
+        self.start_average(tensors)()
+
+    def start_average(self, tensors: Sequence[Tensor]) -> Callable[[], None]:
+        """Begin `average` in the background. Returns the function that completes it."""
         if self.count == 1 or not tensors:
-            return
-        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
-        distributed.all_reduce(flat)
-        flat /= self.count
-        for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(mean.view(tensor.shape))
+            return lambda: None
+        flat = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+        work = distributed.all_reduce(flat, async_op=True)
+
+        @torch.no_grad()
+        def complete() -> None:
+            work.wait()
+            means = flat.div_(self.count).split([tensor.numel() for tensor in tensors])
+            for tensor, mean in zip(tensors, means, strict=True):
+                tensor.copy_(mean.view(tensor.shape))
+
+        return complete
+
+    @torch.no_grad()
+    def copy_from_first(self, tensors: Sequence[Tensor]) -> None:
+        """Give every rank the values that rank 0 has."""
+        for tensor in tensors if self.count > 1 else ():
+            distributed.broadcast(dense := tensor.detach().contiguous(), 0)
+            tensor.copy_(dense)
 
 
 def best_precision(device: torch.device) -> Precision:

@@ -54,9 +54,9 @@ def find_start(folder: TrialFolder, goal: int, worker: Worker) -> Start:
 class Saver:
     """Stores each epoch's weights, and checkpoints a long epoch every `checkpoint_seconds`.
 
-    After any step all ranks hold the same state. So rank 0 saves alone and by its own clock, and
-    the ranks have nothing to agree on. Weights are written in the background while training goes
-    on, one file at a time.
+    The loop calls it only when all ranks hold the same state. So rank 0 saves alone and by its own
+    clock, and the ranks have nothing to agree on. Weights are written in the background while
+    training goes on, one file at a time.
     """
 
     def __init__(

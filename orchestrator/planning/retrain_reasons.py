@@ -9,6 +9,7 @@ from orchestrator.store.records import Records
 from search_spaces.cells.cell import Cell
 from trainers.code_ids import IMPORTS
 from trainers.identifiers import digest
+from trainers.meta.form import PER_VARIATION
 from trainers.recipe import INITIAL_CENTRES, UNIT_MEANS, Recipe, hashed_settings
 from trainers.registry import find, is_plug_in
 
@@ -36,6 +37,7 @@ _STEPS = {
 _NEW_DEFAULTS = {
     INITIAL_CENTRES: "a fine-tuned head now starts its centres at a fresh head's norm",
     "pretrain.head.scale": "a stage now takes the trial's scale",
+    "meta.form": "MvCoM now serves all variations with one meta batch",
 }
 
 
@@ -71,7 +73,9 @@ class Reasons:
         former = _former_defaults(recipe.settings, cell)
         for count in range(len(former) + 1):
             for kept in map(dict, combinations(former.items(), count)):
-                settings = hashed_settings({**recipe.settings, **kept})
+                # That form has no momentum.
+                gone = {"meta.momentum": None} if "meta.form" in kept else {}
+                settings = hashed_settings({**recipe.settings, **kept, **gone})
                 if old := self._stored.get(digest(settings, recipe.seed)):
                     return old, kept
         return {}, {}
@@ -105,7 +109,7 @@ def _code_changes(recipe: Recipe, old: Mapping[str, str]) -> Iterator[str]:
 
 def _former_defaults(settings: Mapping[str, Any], cell: Cell) -> dict[str, Any]:
     """The values that version 0.1.0 gave to keys that the study leaves out, where they differ."""
-    former: dict[str, Any] = {INITIAL_CENTRES: UNIT_MEANS}
+    former: dict[str, Any] = {INITIAL_CENTRES: UNIT_MEANS, "meta.form": PER_VARIATION}
     if stage_head := settings.get("pretrain.head"):
         fields = find("head", stage_head).Settings.model_fields
         former |= {f"pretrain.head.{name}": field.default for name, field in fields.items()}

@@ -25,10 +25,11 @@ STUDY, STORED = (Path(__file__).with_name(name) for name in ("curves.yaml", "cur
 CASES = [
     ("ArcFace", 1, []),
     ("DeSCon", 1, []),
-    ("MvCoM", 1, []),
-    ("Staged", 1, [AS_RELEASED]),
+    ("MvCoM", 1, AS_RELEASED),
+    ("Staged", 1, AS_RELEASED),
     ("DeSCon", 2, []),
     ("Staged", 1, []),
+    ("MvCoM", 1, []),
 ]
 
 

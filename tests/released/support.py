@@ -1,7 +1,7 @@
 import pandas as pd
 
-# The one line that keeps the runs of 0.1.0 that start from trained weights.
-AS_RELEASED = "head.initial_centres=unit_means"
+# The lines that keep the runs of 0.1.0 that start from trained weights, and its runs of MvCoM.
+AS_RELEASED = ["head.initial_centres=unit_means", "meta.form=per_variation"]
 
 
 def assert_same_means(found, stored):

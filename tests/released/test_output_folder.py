@@ -83,7 +83,7 @@ def test_a_sweep_trains_nothing_and_changes_no_record(released):
 
     stored, before = stored_table(released), records()
     outcome = driver.run_study(
-        load_study(released / "study.yaml", [AS_RELEASED]),
+        load_study(released / "study.yaml", AS_RELEASED),
         run=lambda *_: pytest.fail("it has work left"),
     )
     assert_same_rows(outcome.results, stored)
@@ -92,7 +92,7 @@ def test_a_sweep_trains_nothing_and_changes_no_record(released):
 
 
 def test_a_sweep_gives_its_mlflow_runs_the_tags_and_artifacts(released):
-    outcome = run_tracked(load_study(released / "study.yaml", [AS_RELEASED]), work=pytest.fail)
+    outcome = run_tracked(load_study(released / "study.yaml", AS_RELEASED), work=pytest.fail)
     runs = {
         run.info.run_id: run.data.tags for run in all_runs(open_client(outcome.tracking_uri), "1")
     }

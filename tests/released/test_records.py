@@ -24,7 +24,7 @@ RECORDS = Path(__file__).with_name("records")
 
 def test_a_stored_output_opens_whole_with_the_same_ids(tmp_path):
     folder = shutil.copytree(RECORDS, tmp_path / "records")
-    plan = new_planner(load_study(folder / "study.yaml", [AS_RELEASED])).plan()
+    plan = new_planner(load_study(folder / "study.yaml", AS_RELEASED)).plan()
     assert plan.runs_left() == 0
     stored = read_table(folder / "output/results.csv", text=["meta.shuffle"]).drop(columns="run_id")
     assert set(stored["status"]) == {"finished", "stopped", "failed"}
@@ -54,7 +54,7 @@ def layouts(study):
 
 
 def test_weights_keep_their_layout():
-    assert layouts(load_study(RECORDS / "study.yaml")) == json.loads(
+    assert layouts(load_study(RECORDS / "study.yaml", AS_RELEASED)) == json.loads(
         (RECORDS / "layouts.json").read_text()
     )
 

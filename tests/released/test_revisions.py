@@ -14,7 +14,7 @@ from trainers.data.reading import index_cache
 
 def left_to_do(released):
     """The cells whose first seed must train, and the sets that the others must be scored on."""
-    plan = new_planner(load_study(released / "study.yaml", [AS_RELEASED])).plan()
+    plan = new_planner(load_study(released / "study.yaml", AS_RELEASED)).plan()
     first = {name: (entry.finals or [None])[0] for name, entry in plan.cells.items()}
     training = {name for name, trial in first.items() if not (trial and trial.state.has_model)}
     jobs = [trial.job for name, trial in first.items() if name not in training and trial.job]
@@ -84,19 +84,23 @@ def test_plan_names_the_step_that_was_corrected(released, monkeypatch):
     assert cells[0]["trains_again"] == [reason]
 
 
-def test_the_heads_new_start_trains_only_staged_runs_and_plan_says_what_keeps_them(released):
+def test_new_defaults_train_only_staged_runs_and_mvcom_and_plan_says_what_keeps_them(released):
     path = released / "study.yaml"
     plan = new_planner(load_study(path)).plan()
     left = [(trial.cell, trial.role) for trial in plan.trials() if trial.job]
-    assert left == [("Staged", "final")] * 2 and plan.runs_left() == 2
+    assert left == [("MvCoM", "final")] * 2 + [("Staged", "final")] * 2 and plan.runs_left() == 4
     cells = json.loads(printed("plan", path, "--json"))["cells"]
     assert {cell["name"]: cell["trains_again"] for cell in cells if cell["trains_again"]} == {
         "Staged": [
             "a fine-tuned head now starts its centres at a fresh head's norm "
             "(`head.initial_centres: unit_means` keeps the stored runs)"
-        ]
+        ],
+        "MvCoM": [
+            "MvCoM now serves all variations with one meta batch "
+            "(`meta.form: per_variation` keeps the stored runs)"
+        ],
     }
     path.write_text(
         path.read_text().replace("trial:\n", "trial:\n  head.initial_centres: unit_means\n")
     )
-    assert new_planner(load_study(path)).plan().runs_left() == 0
+    assert new_planner(load_study(path, ["meta.form=per_variation"])).plan().runs_left() == 0

@@ -63,5 +63,6 @@ def first_steps(training):
         losses = [training.run_epoch() for _ in range(2)]
     else:
         losses = [training.step(0, *next(training.begin_epoch(range(1))), 0.01)]
+        training.replicas.synchronise()
     state = training.state_dict()["model"]
     return losses, {k: v.double().abs().sum() for k, v in state.items() if torch.is_tensor(v)}

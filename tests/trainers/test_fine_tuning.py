@@ -79,8 +79,9 @@ def test_a_pretrained_backbone_starts_as_its_file_and_is_fine_tuned_gently_by_de
     )
 
 
-def test_mvcom_looks_ahead_through_attention():
-    study = meta_study({"backbone": f"{__name__}:Attention", "meta.warmup": 0})
+@pytest.mark.parametrize("form", ["mixed", "per_variation"])
+def test_mvcom_looks_ahead_through_attention(form):
+    study = meta_study({"backbone": f"{__name__}:Attention", "meta.warmup": 0, "meta.form": form})
     curves = training_of(study, Worker()).run_epoch()
     assert any(value > 0 for name, value in curves.items() if name.startswith("residual"))
 
@@ -89,7 +90,10 @@ def test_mvcom_looks_ahead_through_attention():
     ("trial", "message"),
     [
         ({"backbone": f"{__name__}:Attention", "meta": "none", "adapter": "gac"}, "3 x 3"),
-        ({"backbone": f"{__name__}:Distances"}, "forward-mode derivatives"),
+        (
+            {"backbone": f"{__name__}:Distances", "meta.form": "per_variation"},
+            "forward-mode derivatives",
+        ),
         ({"optimizer.batch_norm": "frozen"}, "needs a trained backbone"),
         ({"optimizer.backbone_rate": 0}, "can change the embeddings"),
         ({"optimizer.backbone_rate": 0, "adapter": "debface"}, "can change the embeddings"),

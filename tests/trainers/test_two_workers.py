@@ -52,6 +52,30 @@ def test_both_ranks_hold_identical_batch_norm_statistics(ranks):
     assert_identical(first, second)
 
 
+def test_a_step_sends_only_the_embeddings_and_the_backbones_gradient(ranks):
+    alone = make_training()
+    gradient = sum(p.nbytes for p in alone.backbone.parameters() if p.requires_grad)
+    embeddings = 12 * alone.recipe.settings["backbone.embedding_size"] * 4
+    for rank in ranks:
+        (gathered, *reduced) = rank["traffic"]
+        assert gathered[:2] == ("all_gather", embeddings)
+        assert {name for name, _, _ in reduced} == {"all_reduce"}
+        assert sum(size for _, size, _ in reduced) == gradient
+
+
+def test_gradients_are_sent_while_the_backward_pass_goes_on(ranks):
+    _, *early, last = (has_ended for _, _, has_ended in ranks[0]["traffic"])
+    assert early and not any(early) and last
+
+
+def test_class_centres_that_have_drifted_apart_are_made_equal(ranks):
+    assert_identical(*(rank["drifted"] for rank in ranks))
+
+
+def test_a_head_with_dropout_has_one_gradient_on_both_ranks(ranks):
+    assert_identical(*(rank["dropping head"] for rank in ranks))
+
+
 def test_negatives_are_mined_across_workers(ranks):
     records = [rank["epochs"][0] for rank in ranks]
     assert [len(record["shard"]) for record in records] == [12, 12]

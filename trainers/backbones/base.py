@@ -11,6 +11,8 @@ from trainers.component import Component
 
 # The prefix of an adapter's own weights in a saved model.
 ADAPTER_PREFIX = "adapter."
+# The built-in backbones' settings that draw random numbers. They act only in training.
+RANDOM_DROPS = ("dropout", "drop_path", "masking")
 
 
 class Embedder(Component, nn.Module):

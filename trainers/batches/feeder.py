@@ -1,6 +1,7 @@
 """Turns image indices into a worker's augmented images and the whole batch's labels."""
 
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 
 import numpy as np
@@ -81,10 +82,23 @@ class Feeder:
     def feed_evenly(
         self, count: int, size: int, augmentations: Collection[str], stream: object, skip: int = 0
     ) -> Batches:
-        """Random batches, in which every level of these augmentations is equally likely."""
+        """Random batches, in which every level of these augmentations is equally likely.
+
+        Rows are added after the first `size`, if that is needed to give the ranks equal shards.
+        """
         rng, images = random_stream(stream, "evenly"), len(self._identity)
-        batches = [rng.choice(images, size, replace=size > images) for _ in range(count)]
+        drawn = (rng.choice(images, size, replace=size > images) for _ in range(count))
+        batches = [np.resize(batch, size + -size % self._worker.count) for batch in drawn]
         return self.feed(batches, (stream, "evenly"), [augmentations] * count, skip)
+
+    def whole(self, shards: Batches, size: int) -> Batches:
+        """The first `size` rows of each batch, with every rank's images."""
+        with closing(shards):
+            for images, batch in shards:
+                variations = {name: labels[:size] for name, labels in batch.variations.items()}
+                frozen = None if batch.frozen is None else batch.frozen[:size]
+                labels = Batch(batch.identity[:size], batch.group[:size], variations, frozen)
+                yield self._worker.gather(images)[:size], labels
 
     def _chances(self, variation: str) -> NDArray[np.float64] | None:
         """Sampling probabilities that balance the variation's classes. None for an augmentation."""

@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from trainers.component import Context
 from trainers.meta.base import Epoch, Meta
 from trainers.meta.look_ahead import INEXACT_WITH, LookAhead, finite
 from trainers.meta.tally import Tally
 from trainers.objective import Adjustment
-from trainers.step import Step
+from trainers.step import Prepared, Step, named_batch
 from trainers.weightings import class_balanced_weights
 
 
@@ -35,11 +36,11 @@ class MetaCW(Meta):
     """
 
     name = "metacw"
+    looks_ahead = True
     excludes: ClassVar[Mapping[str, str]] = {
         **INEXACT_WITH,
         "class_weights": "it has the class-balanced weights built in",
     }
-    look_ahead: type[LookAhead] = LookAhead
 
     class Settings(Meta.Settings):
         beta: float = Field(0.9999, ge=0, lt=1)
@@ -76,18 +77,19 @@ class MetaCW(Meta):
         self.set_constant("class_weights", weights)
 
     def before_epoch(self, epoch: Epoch) -> None:
-        self._tally, self.batches = Tally({}), epoch.meta_batches(self.context.batch_size)
+        self._tally, self.batches = Tally({}), epoch.meta_shards(self.context.batch_size)
+
+    def prepare(self, number: int, lr: Tensor) -> Prepared:
+        return named_batch("held out", next(self.batches)) if self.settings.lr else {}
 
     def forward(self, step: Step) -> Adjustment:
         weight = self.class_weights[step.batch.identity].to(step.features.dtype)
         if self.settings.lr:
             # The authors' pseudo-update descends the sum of the losses, not their mean.
             inner_lr = (self.settings.inner_lr or step.lr) * len(weight)
-            look = self.look_ahead(step, weight, inner_lr, learns="weight")
-            images, batch = next(self.batches)
-            direction = look.direction(
-                step.network.worker.shard(images), lambda f: look.head_ahead(f, batch).mean()
-            )
+            look = LookAhead(step, weight, inner_lr, learns="weight")
+            images, batch = step.prepared_batch("held out")
+            direction = look.direction(images, lambda f: look.head_ahead(f, batch).mean())
             weight = (weight - self.lr * finite(look.gradient(direction))).clamp(min=0)
         self._tally.add("weight", weight.mean())
         return Adjustment(weight=weight)

@@ -1,28 +1,31 @@
 """MvCoM: a class-volume margin, plus a meta-learned residual per variation."""
 
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from analysis.io.tables import column_key
-from trainers.component import AutoVariations, Batch, Context, Problem
+from trainers.backbones.base import RANDOM_DROPS
+from trainers.component import AutoVariations, Context, OnlyWith, Problem
 from trainers.heads.cosface import CosFace
 from trainers.identifiers import random_stream
 from trainers.meta.base import Epoch, Meta
-from trainers.meta.look_ahead import INEXACT_WITH, Direction, LookAhead, finite, weighted_sum
+from trainers.meta.form import LAGGED, MIXED, PER_VARIATION, Schedule, sizes
+from trainers.meta.look_ahead import INEXACT_WITH, finite
+from trainers.meta.mixed import Lagged, Mixed
+from trainers.meta.per_variation import PerVariation
 from trainers.meta.tally import Tally
 from trainers.meta.variation_classifiers import VariationClassifiers
 from trainers.objective import Adjustment
-from trainers.step import Step
+from trainers.step import Prepared, Step
 
 _PAPER_VARIATIONS = ("group", "pose", "blur", "occlusion")
 _MAX_MARGIN = 0.8
 _RMS_MOMENTUM = 0.99
+_FORMS = {MIXED: Mixed, LAGGED: Lagged, PER_VARIATION: PerVariation}
 
 
 class MvCoM(Meta):
@@ -45,12 +48,12 @@ class MvCoM(Meta):
 
     1. Pseudo-update a copy of the backbone's weights W by plain SGD on the training loss L, with
        all residuals at 0.
-    2. Embed a random pool from the meta set. For each variation, let each training sample in turn
-       take the unused pool sample whose g_k logits lie farthest from its own.
+    2. Embed a random pool from the meta set. For each variation, let training samples in turn take
+       the unused pool sample whose g_k logits lie farthest from their own.
     3. Differentiate L_k, the cross-entropy of g_k on those samples at W', with respect to each
        margin, and descend.
     4. Take the real step from W, with the new margins held constant.
-    5. Train each g_k on a training batch in which all classes of its variation are equally likely.
+    5. Train each g_k on training images, with all classes of its variation weighing the same.
 
         W' = W - η dL(W, m) / dW
         G_jk = d L_k(W') / d m_j
@@ -58,20 +61,27 @@ class MvCoM(Meta):
                -τ λ_k G_jk        with `scaling: raw`
 
     RMS_k is a moving average of the batch's root mean square of G_jk. Each r_jk is then clipped as
-    `clip` says.
+    `clip` says. `form: per_variation` computes exactly this. The cheaper forms estimate the sum
+    over k at once, from one small pool and a meta gradient that is averaged over the steps:
+
+        G_j = d/dm_j Σ_k λ_k L_k(W') / S_k
+        Σ_k λ_k r_jk = -τ ‖λ‖ G_j / RMS
+
+    S_k is the size of L_k's gradient at the pool's normalised embeddings. Under `scaling: raw` the
+    sum is -τ d/dm_j Σ_k λ_k² L_k(W'). It is clipped as a whole, with Σ_k λ_k times the bound.
 
     Written from an imperfect translation of the paper, which gives no rates, and for which we found
-    no code. These are ours: one gradient per variation, the normalisation, the clipping, the pool,
-    the classifiers' optimiser, and the use with angular heads.
+    no code. These are ours: the forms, the normalisation, the clipping, the pool, the classifiers'
+    optimiser, and the use with angular heads.
     """
 
     name = "mvcom"
+    looks_ahead = True
     needs = frozenset({"margin"})
     excludes: ClassVar[Mapping[str, str]] = {
         **INEXACT_WITH,
         "class_volume_margin": "both give identities with few images a larger margin",
     }
-    look_ahead: type[LookAhead] = LookAhead
 
     class Settings(Meta.Settings):
         alpha: float = Field(0.45, ge=0, le=2)
@@ -94,6 +104,13 @@ class MvCoM(Meta):
         """η, the rate of the pseudo-update. `none` is the optimiser's current learning rate."""
         classifier_lr: float = Field(0.03, gt=0)
         """Adam's learning rate for the classifiers g_k."""
+        form: Literal["mixed", "lagged", "per_variation"] = "mixed"
+        """How the meta gradient is computed. `per_variation` is exact, and by far the dearest.
+        `mixed` serves all variations with one small meta batch. `lagged` is cheaper still: its
+        direction comes from the steps before.
+        """
+        momentum: Annotated[float, OnlyWith("form", (MIXED, LAGGED))] = Field(0.85, ge=0, lt=1)
+        """The weight of the earlier steps in the meta batch's gradient."""
         scaling: Literal["normalised", "raw"] = "normalised"
         """`normalised` divides the meta gradient by its running RMS. `raw` is the paper's form,
         whose residuals shrink as η falls and as the batch grows.
@@ -111,9 +128,11 @@ class MvCoM(Meta):
         shuffle: bool = False
         """A control: shuffle the residuals among the batch's samples."""
         every: int = Field(1, ge=1)
-        """Take a meta step every so many steps, with r = 0 in between. The gradient stays exact."""
+        """Take a meta step every so many steps, with r = 0 in between."""
         batch_size: int | None = Field(None, ge=1)
-        """The size of the mined batches and of the classifiers' batches. `none` is the trial's."""
+        """How many images each variation mines. `none` is the trial's batch size under
+        `per_variation`. Otherwise it makes the pool half of that size, or a quarter under `lagged`.
+        """
         pool: int = Field(4, ge=1, le=1000)
         """The size of the pool that is mined, as a multiple of the mined batch."""
         layers: Literal["all", "neck"] = "all"
@@ -134,8 +153,8 @@ class MvCoM(Meta):
 
     @classmethod
     def needs_with(cls, settings: Settings) -> frozenset[str]:
-        looks_ahead = cls.variations(settings) and settings.layers == "all"
-        return cls.needs | {"forward_mode"} if looks_ahead else cls.needs
+        is_exact = settings.form == PER_VARIATION and settings.layers == "all"
+        return cls.needs | {"forward_mode"} if is_exact and cls.variations(settings) else cls.needs
 
     @classmethod
     def inert_keys(cls, trial: Mapping[str, Any]) -> Iterator[str]:
@@ -156,58 +175,78 @@ class MvCoM(Meta):
             text = f"meta.warmup {settings.warmup:g} leaves none of the {context.epochs} epochs"
             yield Problem(text, "meta.warmup", "epochs")
         size = settings.batch_size or context.batch_size
-        if size > context.batch_size or size % context.workers:
-            yield Problem(
-                f"meta.batch_size {size} must be at most batch_size, {context.batch_size}, and a "
-                f"multiple of the {context.workers} worker(s)",
-                "meta.batch_size",
-            )
+        if size > context.batch_size:
+            text = f"meta.batch_size {size} must be at most batch_size, {context.batch_size}"
+            yield Problem(text, "meta.batch_size")
+        elif size % context.workers and settings.form == PER_VARIATION:
+            text = f"meta.batch_size {size} must be a multiple of the {context.workers} worker(s)"
+            yield Problem(text, "meta.batch_size")
 
     @classmethod
     def extra_passes(cls, settings: Settings, context: Context) -> float:
         if not (count := len(cls.variations(settings))):
             return 0
-        share = (settings.batch_size or context.batch_size) / context.batch_size
-        look_ahead = 2 + count * (3 * share + 3) if settings.layers == "all" else 0
-        return ((settings.pool + count) * share + look_ahead) / settings.every
+        mined, pool = (size / context.batch_size for size in sizes(settings, context.batch_size))
+        if settings.form == PER_VARIATION:
+            passes, in_trunk = pool + count * mined, 2 + count * (3 * mined + 3)
+        else:
+            passes, in_trunk = pool, 2 * pool + (3 if settings.form == MIXED else 1)
+        return (passes + (in_trunk if settings.layers == "all" else 0)) / settings.every
+
+    @classmethod
+    def is_replayable(cls, settings: Settings, context: Context) -> bool:
+        if not cls.variations(settings):
+            return True
+        # Within a graph, a second pass cannot be seeded to drop the same units as the first.
+        trial = context.trial
+        may_draw = trial["adapter"] or any(trial.get(f"backbone.{key}") for key in RANDOM_DROPS)
+        return settings.form != PER_VARIATION and settings.every == 1 and not may_draw
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
         self._classes = {name: context.variations[name] for name in self.variations(settings)}
-        self._size = settings.batch_size or context.batch_size
-        sizes = context.identity_sizes
-        margins = settings.alpha / sizes**0.25
+        self._tally = Tally(self._classes)
+        images = context.identity_sizes
+        margins = settings.alpha / images**0.25
         self.set_constant("class_margins", settings.base_margin + margins)
-        self.set_constant("mean_class_margin", margins @ sizes / sizes.sum())
+        self.set_constant("mean_class_margin", margins @ images / images.sum())
         self.set_constant("weights", [settings.weights[name] for name in self._classes])
-        self.register_buffer("gradient_rms", torch.zeros(len(self._classes)))
+        rows = len(self._classes)
         if self._classes:
             self.classifiers = VariationClassifiers(
                 self._classes, context.embedding_size, settings.classifier_lr
             )
+            self.form = _FORMS[settings.form](settings, context.batch_size, self.classifiers)
+            rows = rows if settings.form == PER_VARIATION else 1
+        self.register_buffer("gradient_rms", torch.zeros(rows))
 
     def before_epoch(self, epoch: Epoch) -> None:
-        self._tally, self._seed = Tally(self._classes), epoch.seed
-        self._learning = [n for n in epoch.steps if self._classes and n % self.settings.every == 0]
+        self._tally.clear()
         warmup = self.settings.warmup
         if warmup is None:
             warmup = min(1, self.context.epochs / 3)
-        self._looking = [n for n in self._learning if n >= warmup * len(epoch.steps)]
-        stream = (epoch.seed, "mvcom", epoch.steps.start)
-        first = epoch.steps.start + epoch.done
-        learned, looked = bisect_left(self._learning, first), bisect_left(self._looking, first)
-        names = list(self._classes)
-        self._rebalanced = epoch.train.feed_rebalanced(
-            names * len(self._learning), self._size, stream, len(names) * learned
-        )
-        if epoch.meta is not None:
-            size = self.settings.pool * self._size
-            self.pools = epoch.meta.feed_evenly(len(self._looking), size, names, stream, looked)
+        self._seed, self._schedule = epoch.seed, Schedule(epoch, self.settings.every, warmup)
+        if self._classes:
+            self.form.before_epoch(epoch, self._schedule)
+
+    def is_steady(self, number: int) -> bool:
+        return not self._classes or self._looks_at(number)
+
+    def prepare(self, number: int, lr: Tensor) -> Prepared:
+        if not self._learns_at(number):
+            return {}
+        prepared = {**self.form.prepare(self._looks_at(number)), "lr": lr}
+        if self.settings.shuffle:
+            order = random_stream(self._seed, "shuffle", number).permutation(
+                self.context.batch_size
+            )
+            prepared["order"] = torch.from_numpy(order).to(lr.device, non_blocking=True)
+        return prepared
 
     def forward(self, step: Step) -> Adjustment:
         margin = self.class_margins[step.batch.identity].to(step.features.dtype)
         self._pending_rms = self.gradient_rms
-        if step.number in self._looking:
+        if self._looks_at(step.number):
             residual = self._residual(step, self.offset(step, margin))
             margin = margin + residual.to(margin.dtype)
         self._tally.add("margin", margin.clamp(0, _MAX_MARGIN).mean())
@@ -215,15 +254,11 @@ class MvCoM(Meta):
 
     def after_update(self, step: Step) -> None:
         self.gradient_rms.copy_(self._pending_rms)
-        if step.number not in self._learning:
-            return
-        network, batches = step.network, {}
-        with torch.no_grad(), network.evaluating():
-            for name in self._classes:
-                images, batch = next(self._rebalanced)
-                batches[name] = network.worker.gather(network(images)), batch.variations[name]
-        for name, accuracy in self.classifiers.learn(batches).items():
-            self._tally.add(f"classifier_accuracy/{name}", accuracy)
+        if self._learns_at(step.number):
+            for name, accuracy in self.form.teach_classifiers(step).items():
+                self._tally.add(f"classifier_accuracy/{name}", accuracy)
+        if self._looks_at(step.number):
+            self.form.after_update(step, self._inner_lr(step), self.weights)
 
     def curves(self) -> dict[str, float]:
         return self._tally.curves()
@@ -242,56 +277,44 @@ class MvCoM(Meta):
         own = step.objective.head.additive_margin()
         return margin.clamp(0, _MAX_MARGIN) - (self.mean_class_margin if own is None else own)
 
+    def _learns_at(self, number: int) -> bool:
+        return bool(self._classes) and number in self._schedule.learning
+
+    def _looks_at(self, number: int) -> bool:
+        return bool(self._classes) and number in self._schedule.looking
+
+    def _inner_lr(self, step: Step) -> Tensor:
+        return self.inner_lr if self.settings.inner_lr else step.prepared_tensor("lr")
+
     def _residual(self, step: Step, offset: Tensor) -> Tensor:
         """The weighted sum of the variations' residuals, as [B]."""
-        settings = self.settings
-        look = self.look_ahead(
-            step, offset, settings.inner_lr or step.lr, settings.layers == "neck"
-        )
-        directions = self.directions(step, look, *next(self.pools))
-        if settings.scaling == "raw" and settings.clip is None:
-            # The sum is then linear in the directions, so one pass serves all variations.
-            combined = weighted_sum(list(directions), self.weights**2)
-            total = -self.lr * finite(look.gradient(combined))
-            parts = total.expand(len(self._classes), -1)
+        gradients = finite(self.form.gradients(step, offset, self._inner_lr(step), self.weights))
+        weights, is_raw = self.weights.to(gradients.dtype), self.settings.scaling == "raw"
+        scaled = gradients if is_raw else self._normalised(gradients)
+        if self.form.is_combined:
+            # As large as the weighted sum of independent residuals would be.
+            total = self._clipped(
+                -self.lr * (1 if is_raw else weights.norm()) * scaled[0], weights.sum()
+            )
+            parts = total.expand(len(weights), -1)
         else:
-            gradients = torch.stack([look.gradient(each) for each in directions])
-            parts = self._scale_and_clip(finite(gradients))
-            total = self.weights.to(parts.dtype) @ parts
-        if settings.shuffle:
-            order = random_stream(self._seed, "shuffle", step.number).permutation(len(total))
+            parts = self._clipped(-self.lr * (weights[:, None] if is_raw else 1) * scaled, 1)
+            total = weights @ parts
+        if self.settings.shuffle:
+            order = step.prepared_tensor("order")
             total, parts = total[order], parts[:, order]
         for name, part in zip(self._classes, parts, strict=True):
             self._tally.add_residuals(name, step.batch.variations[name], part)
         return total
 
-    def directions(
-        self, step: Step, look: LookAhead, images: Tensor, pool: Batch
-    ) -> Iterator[Direction]:
-        """For each variation, its classifier's loss gradient on a batch mined from the pool."""
-        network, worker = step.network, step.network.worker
-        with torch.no_grad(), network.evaluating():
-            # Embed in chunks of the training batch's size, which is known to fit in memory.
-            maps = [network.trunk(part) for part in worker.shard(images).split(len(step.images))]
-            features = worker.gather(torch.cat([network.neck(part) for part in maps]))
-            inputs = worker.gather(torch.cat(maps)) if self.settings.layers == "neck" else images
-            del maps
-        for name in self._classes:
-            labels = pool.variations[name]
-            picks = self.classifiers.mine(name, step.features[: self._size], features, labels)
-            loss = partial(self.classifiers.loss, name, labels=labels[picks])
-            yield look.direction(inputs[worker.shard(picks)], loss)
+    def _normalised(self, gradients: Tensor) -> Tensor:
+        rms = gradients.square().mean(1).sqrt()
+        averaged = _RMS_MOMENTUM * self.gradient_rms + (1 - _RMS_MOMENTUM) * rms
+        self._pending_rms = torch.where(self.gradient_rms > 0, averaged, rms)
+        return gradients / (self._pending_rms[:, None] + 1e-12)
 
-    def _scale_and_clip(self, gradients: Tensor) -> Tensor:
-        """Residuals [variations, B] from the margins' gradients."""
-        if self.settings.scaling == "raw":
-            residuals = -self.lr * self.weights[:, None].to(gradients.dtype) * gradients
-        else:
-            rms = gradients.square().mean(1).sqrt()
-            averaged = _RMS_MOMENTUM * self.gradient_rms + (1 - _RMS_MOMENTUM) * rms
-            self._pending_rms = torch.where(self.gradient_rms > 0, averaged, rms)
-            residuals = -self.lr * gradients / (self._pending_rms[:, None] + 1e-12)
+    def _clipped(self, residuals: Tensor, widened: Tensor | float) -> Tensor:
         if self.settings.clip is None:
             return residuals
-        lowest = -self.max_residual if self.settings.clip == "symmetric" else 0 * self.max_residual
-        return residuals.clamp(lowest, self.max_residual)
+        bound = self.max_residual * widened
+        return residuals.clamp(-bound if self.settings.clip == "symmetric" else 0 * bound, bound)

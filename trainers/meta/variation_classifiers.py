@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -25,7 +24,7 @@ class VariationClassifiers(nn.Module):
         # Start at zero, so that random weights do not steer the mining in the first steps.
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
-        self._optimizer = torch.optim.Adam(self.parameters(), lr)
+        self._optimizer = torch.optim.Adam(self.parameters(), lr, fused=True, capturable=True)
 
     def forward(self, variation: str, features: Tensor) -> Tensor:
         return self.layers[self._positions[variation]](functional.normalize(features))
@@ -33,30 +32,48 @@ class VariationClassifiers(nn.Module):
     def loss(self, variation: str, features: Tensor, labels: Tensor) -> Tensor:
         return labelled_cross_entropy(self(variation, features), labels)
 
-    def learn(self, batches: Mapping[str, tuple[Tensor, Tensor]]) -> dict[str, Tensor]:
-        """Take one step on each variation's embeddings and labels. Returns prior accuracies."""
-        accuracies = {
-            name: (self(name, features).argmax(1) == labels).float().mean()
-            for name, (features, labels) in batches.items()
-        }
+    def learn(
+        self, batches: Mapping[str, tuple[Tensor, Tensor]], balance: bool = False
+    ) -> dict[str, Tensor]:
+        """Take one step on each variation's embeddings and labels. Returns prior accuracies.
+
+        With `balance`, every class in a batch weighs the same, in the loss and in the accuracy.
+        """
+        accuracies, losses = {}, []
+        for name, (features, labels) in batches.items():
+            logits = self(name, features)
+            classes = torch.arange(logits.shape[1], device=labels.device)
+            members = (labels[:, None] == classes).to(logits.dtype)
+            if balance:
+                members = members / members.sum(0).clamp(min=1)
+            total = members.sum().clamp(min=1)
+            accuracies[name] = members.gather(1, logits.argmax(1, keepdim=True)).sum() / total
+            losses.append(-(members * logits.log_softmax(1)).sum() / total)
         self._optimizer.zero_grad()
-        torch.stack([self.loss(name, *batch) for name, batch in batches.items()]).sum().backward()
+        torch.stack(losses).sum().backward()
         self._optimizer.step()
         return accuracies
 
     @torch.no_grad()
-    def mine(self, variation: str, anchors: Tensor, pool: Tensor, labels: Tensor) -> Tensor:
-        """For each anchor in turn, the unused sample of the pool whose logits lie farthest.
+    def mine(
+        self, anchors: Tensor, pool: Tensor, labels: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """By variation: for each anchor in turn, the unused sample whose logits lie farthest.
 
-        Without "unused", nearly all anchors would take the same few extreme samples.
+        Without "unused", nearly all anchors would take the same few extreme samples of the pool.
         """
-        logits = self(variation, anchors)[:, None] - self(variation, pool)
-        distances = logits.norm(dim=2).nan_to_num().masked_fill(labels == UNLABELLED, -1)
-        table, picks = distances.cpu().numpy(), []
+
+        def distances(name: str) -> Tensor:
+            apart = (self(name, anchors)[:, None] - self(name, pool)).norm(dim=2).nan_to_num()
+            return apart.masked_fill(labels[name][: len(pool)] == UNLABELLED, -1)
+
+        # [anchors, variations, pool]
+        table, picks = torch.stack([distances(name) for name in self._positions], 1), []
+        used = torch.zeros_like(table[0])
         for row in table:
-            picks.append(int(row.argmax()))
-            table[:, picks[-1]] = -np.inf
-        return torch.tensor(picks, device=pool.device)
+            picks.append((row + used).argmax(1, keepdim=True))
+            used.scatter_(1, picks[-1], -torch.inf)
+        return dict(zip(self._positions, torch.cat(picks, 1), strict=True))
 
     def get_extra_state(self) -> Any:
         return self._optimizer.state_dict()

@@ -10,13 +10,11 @@ from typing import Any
 from analysis.errors import InputError
 from trainers import registry
 from trainers.adapters.base import GROUP_NAMES
+from trainers.backbones.base import RANDOM_DROPS
 from trainers.recipe import PRETRAINED, RECIPE, section
 from trainers.saved.saved_model import OURS, SavedModel
 from trainers.saved.source_copies import with_copied_source
 from trainers.saved.weights import read_weights, summarise_weights
-
-# Settings that act only in training.
-_RANDOM_DROPS = ("dropout", "drop_path", "masking")
 
 
 def describe_trial(weights: Path, plugins: Path | None) -> SavedModel:
@@ -29,7 +27,7 @@ def describe_trial(weights: Path, plugins: Path | None) -> SavedModel:
             settings = with_copied_source(settings, weights)
         elif not registry.is_plug_in(name):
             # As from a bare file of the same weights, which has the same fingerprint.
-            settings |= {key: 0 for key in _RANDOM_DROPS if key in settings}
+            settings |= {key: 0 for key in RANDOM_DROPS if key in settings}
         sizes = int(trial["image_size"]), int(settings["embedding_size"])
         model = SavedModel(weights, content, OURS, name, *sizes, settings, plugins=plugins)
         if GROUP_NAMES in shapes:

@@ -3,7 +3,7 @@
 import copy
 import gc
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields
 
@@ -52,8 +52,12 @@ class _Solo(Worker):
         shifts = (rank - self.rank for rank in range(self.count))
         return torch.cat([shard.detach().roll(shift, -1) if shift else shard for shift in shifts])
 
-    def average(self, tensors: Sequence[Tensor]) -> None:
+    def start_average(self, tensors: Sequence[Tensor]) -> Callable[[], None]:
         """Its own values stand for the mean."""
+        return lambda: None
+
+    def copy_from_first(self, tensors: Sequence[Tensor]) -> None:
+        """And for rank 0's."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ A replay runs no Python, so the step must have fixed shapes, never wait for the 
 that changes, such as the learning rate, from tensors that are updated in place.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -57,30 +57,36 @@ class Replay:
         self._graph: CudaGraph | None = graph
         self._worker, self._steps = worker, 0
 
-    def __call__(
-        self, step: Callable[[Tensor, Batch], Losses], images: Tensor, batch: Batch
-    ) -> Losses:
+    def __call__(self, step: Callable[[], Losses], inputs: Sequence[Tensor | Batch]) -> Losses:
+        """`inputs` are all that the step reads and that is new in this step."""
         self._steps += 1
         if self._graph is None:
-            return step(images, batch)
+            return step()
         if self._steps <= WARM_UP_STEPS:
-            return self._graph.warm_up(lambda: step(images, batch))
+            return self._graph.warm_up(step)
         if self._steps > WARM_UP_STEPS + 1:
-            for fixed, new in zip(self._inputs, _tensors(images, batch), strict=True):
+            for fixed, new in zip(self._inputs, _tensors(inputs), strict=True):
                 fixed.copy_(new)
         else:
-            self._inputs: list[Tensor] = _tensors(images, batch)
+            self._inputs: list[Tensor] = _tensors(inputs)
             try:
-                self._losses = self._graph.record(lambda: step(images, batch))
+                self._losses = self._graph.record(step)
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:
                 self._worker.stop_replaying(reason_of(error))
                 self._graph = None
-                return step(images, batch)
+                return step()
         self._graph.replay()
         return {name: loss.clone() for name, loss in self._losses.items()}
 
 
-def _tensors(images: Tensor, batch: Batch) -> list[Tensor]:
-    return [images, batch.identity, batch.group, *batch.variations.values()]
+def _tensors(inputs: Sequence[Tensor | Batch]) -> list[Tensor]:
+    tensors = []
+    for each in inputs:
+        tensors += (
+            [each.identity, each.group, *each.variations.values()]
+            if isinstance(each, Batch)
+            else [each]
+        )
+    return tensors

@@ -7,7 +7,7 @@ import pytest
 from pyarrow import fs
 
 from analysis.errors import InputError
-from orchestrator.cluster.connect import free_port
+from orchestrator.ports import free_port
 from search_spaces.study import load_study
 from testbed.processes import end_tree, wait_for_port
 from tests.orchestrator.export.support import (
@@ -61,7 +61,7 @@ def test_a_released_study_with_a_plug_in_backbone_needs_one_idle_sweep(released)
     arguments = "export", released / "output", "--cell", "DeSCon + dam_like", "--out", out
     with pytest.raises(InputError, match="Run the sweep again"):
         printed(*arguments)
-    results, _ = swept(load_study(released / "study.yaml", [AS_RELEASED]), work=pytest.fail)
+    results, _ = swept(load_study(released / "study.yaml", AS_RELEASED), work=pytest.fail)
     with pytest.raises(InputError, match="If you trust its code"):
         printed(*arguments)
     printed(*arguments, "--plugins", released)

@@ -96,8 +96,8 @@ def test_a_second_study_file_is_refused_on_a_shared_mlflow_store(output, tmp_pat
 def test_a_released_folder_is_its_own_files_and_becomes_private(released):  # noqa: F811
     other = shutil.copy(released / "study.yaml", released / "other.yaml")
     with pytest.raises(InputError, match=r"holds the results of study\.yaml"):
-        run_driver(load_study(other, [AS_RELEASED]), pytest.fail)
-    run_tracked(load_study(released / "study.yaml", [AS_RELEASED]), pytest.fail)
+        run_driver(load_study(other, AS_RELEASED), pytest.fail)
+    run_tracked(load_study(released / "study.yaml", AS_RELEASED), pytest.fail)
     modes = {stat.S_IMODE(path.stat().st_mode) for path in released.glob("output/**/*.npy")}
     assert modes == {0o600}
 

@@ -1,5 +1,4 @@
 import copy
-import itertools
 
 import numpy as np
 import pytest
@@ -23,8 +22,7 @@ def test_metacw_equals_double_backward_through_backbone_and_head(in_float64, hea
     training = training_of(study, Worker())
     training.run_epoch()
     step = training.forward(4, *next(training.begin_epoch(range(4, 8))), 0.05)
-    images, held_out = next(training.meta.batches)
-    training.meta.batches = itertools.repeat((images, held_out))
+    images, held_out = step.prepared_batch("held out")
 
     sizes = training.meta.context.identity_sizes
     raw = torch.tensor([0.1 / (1 - 0.9**size) for size in sizes])

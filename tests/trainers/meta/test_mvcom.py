@@ -1,15 +1,21 @@
 """MvCoM against double backward, finite differences and plain loops, in float64."""
 
 import copy
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from torch.func import functional_call
 from torch.nn import functional
 
+from tests.trainers.meta.support import (
+    INNER_LR,
+    class_margins,
+    meta_problem,
+    reference_meta_loss,
+    relative_error,
+    warm_step,
+)
 from tests.trainers.support import (
     assert_identical,
     built_in,
@@ -18,55 +24,6 @@ from tests.trainers.support import (
 )
 from trainers.meta.look_ahead import LookAhead
 from trainers.meta.variation_classifiers import VariationClassifiers
-from trainers.objective import Adjustment
-
-INNER_LR = 0.05
-
-
-def warm_step(trial):
-    """A training one epoch in, so that its classifiers know something, and its next step."""
-    training = make_meta_training(trial)
-    training.run_epoch()
-    images, batch = next(training.begin_epoch(range(4, 8)))
-    return training, training.forward(4, images, batch, INNER_LR)
-
-
-def reference_meta_loss(step, margin, meta_images, loss_of, only=""):
-    """The meta loss as the paper writes it, with nothing shared with the code under test."""
-    network = copy.deepcopy(step.network)
-    weights = {
-        name: p for name, p in network.named_parameters() if p.requires_grad and only in name
-    }
-    feature_map = network.train().trunk(step.images)
-    features, extra = network.neck(feature_map), None
-    if step.adjustment.loss is not None:
-        again = replace(step, network=network, feature_map=feature_map, features=features)
-        extra = network.backbone.adjust(again).loss
-    loss = step.objective(features, step.batch, Adjustment(margin, loss=extra))["loss"]
-    gradient = torch.autograd.grad(
-        loss, list(weights.values()), create_graph=True, materialize_grads=True
-    )
-    ahead = {n: w - INNER_LR * g for (n, w), g in zip(weights.items(), gradient, strict=True)}
-    # The running statistics as they are after the step's one forward pass.
-    return loss_of(functional_call(copy.deepcopy(step.network).eval(), ahead, (meta_images,)))
-
-
-def meta_problem(step):
-    generator = torch.Generator().manual_seed(1)
-    images = torch.rand(step.images.shape, generator=generator) * 2 - 1
-    weight = torch.randn(step.features.shape[1], 3, generator=generator)
-    labels = torch.arange(len(images)) % 3
-    margin = 0.1 * torch.rand(len(images), generator=generator)
-    return (
-        margin,
-        images,
-        lambda f: functional.cross_entropy(functional.normalize(f) @ weight, labels),
-    )
-
-
-def relative_error(actual, expected):
-    return float((actual - expected).norm() / expected.norm())
-
 
 REFUSED = ("centerface", "ldam", "urface_like", "centroid_fairness_like")
 DESCON = {"pair_loss": "descon", "weighting": "group"}
@@ -121,18 +78,11 @@ def test_the_neck_alone_looks_ahead_exactly_as_if_the_trunk_were_frozen(in_float
     assert relative_error(ours, torch.autograd.grad(loss, margin)[0]) < 1e-11
 
 
-def class_margins(training, step, alpha=0.45):
-    sizes = training.meta.context.identity_sizes
-    return torch.tensor([alpha / sizes[identity] ** 0.25 for identity in step.batch.identity])
-
-
 def gradients_by_variation(training, step):
-    """Each variation's G, from the pool that the next meta step will draw."""
-    twin = copy.copy(training.meta)
-    training.meta.pools, pools = itertools.tee(training.meta.pools)
+    """Each variation's G, from the step's pool."""
     offset = class_margins(training, step) - step.objective.head.margin
     look = LookAhead(step, offset, INNER_LR, neck_only=False)
-    return [look.gradient(u) for u in twin.directions(step, look, *next(pools))]
+    return [look.gradient(u) for u in training.meta.form.directions(step, look)]
 
 
 @pytest.mark.parametrize(
@@ -142,6 +92,7 @@ def gradients_by_variation(training, step):
 def test_the_margin_follows_the_formula(in_float64, scaling, clip):
     weights, rate = {"blur": 0.5, "group": 2.0}, {"raw": 30, "normalised": 0.08}[scaling]
     keys = {
+        "form": "per_variation",
         "scaling": scaling,
         "clip": clip,
         "lr": rate,
@@ -183,12 +134,13 @@ def test_an_angular_head_keeps_its_margin_on_average(in_float64, head):
 
 
 def test_the_shuffled_control_gives_the_same_residuals_to_other_samples(in_float64):
-    training, step = warm_step({"head": "cosface", "head.scale": 8})
-    training.meta.pools = itertools.repeat(next(training.meta.pools))
+    training, step = warm_step({"head": "cosface", "head.scale": 8, "meta.shuffle": True})
     base = class_margins(training, step) - step.objective.head.margin
-    learned = training.meta(step).margin - base
-    training.meta.settings = training.meta.settings.model_copy(update={"shuffle": True})
+    state = through_a_file(training.meta.state_dict())
     shuffled = training.meta(step).margin - base
+    training.meta.load_state_dict(state)
+    training.meta.settings = training.meta.settings.model_copy(update={"shuffle": False})
+    learned = training.meta(step).margin - base
     torch.testing.assert_close(shuffled.sort().values, learned.sort().values)
     assert relative_error(shuffled, learned) > 0.3
 
@@ -214,7 +166,9 @@ def test_running_statistics_change_once_a_step():
 @pytest.mark.parametrize(
     "trial", [{}, {"meta.layers": "neck", "meta.batch_size": 6, "meta.every": 2}]
 )
-def test_a_resumed_run_equals_an_uninterrupted_one(trial):
+@pytest.mark.parametrize("form", ["mixed", "lagged", "per_variation"])
+def test_a_resumed_run_equals_an_uninterrupted_one(form, trial):
+    trial = trial | {"meta.form": form}
     whole, resumed = make_meta_training(trial), make_meta_training(trial)
     whole.run_epoch()
     resumed.load_state_dict(through_a_file(whole.state_dict()))
@@ -275,7 +229,7 @@ def test_mining_takes_each_anchors_farthest_unused_labelled_sample():
         distance = (classifiers("pose", pool) - anchor).norm(dim=1).tolist()
         expected.append(max(left, key=distance.__getitem__))
         left.remove(expected[-1])
-    assert classifiers.mine("pose", anchors, pool, labels).tolist() == expected
+    assert classifiers.mine(anchors, pool, {"pose": labels})["pose"].tolist() == expected
 
 
 def test_the_classifiers_learn_what_the_embeddings_show():

@@ -43,7 +43,7 @@ class RecordedOperations(TorchDispatchMode):
             again = function(*args, **kwargs)
             for kept, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
                 if torch.is_tensor(kept) and kept.data_ptr() != new.data_ptr():
-                    kept.copy_(new)
+                    kept.copy_(new.reshape(kept.shape))
 
 
 def assert_same_training(ours, plain, epochs=2, **tolerance):

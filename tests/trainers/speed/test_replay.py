@@ -9,6 +9,7 @@ from tests.trainers.contract import COMPONENTS, training_with
 from tests.trainers.speed.support import DESCON, RecordedOperations, assert_same_training
 from tests.trainers.support import (
     META_SET,
+    make_meta_training,
     make_training,
     tiny_study,
 )
@@ -21,6 +22,12 @@ REPLAYED = [
     if kind in ("adapter", "head", "pair_loss", "weighting", "optimizer")
     and name not in ("gac", "centroid_fairness_like")
 ]
+META_STEPS = [
+    {},
+    {"form": "lagged", "layers": "neck"},
+    {"shuffle": True, "inner_lr": None},
+    {"lr": 0},
+]
 
 
 @pytest.mark.parametrize(("kind", "name"), REPLAYED)
@@ -29,6 +36,26 @@ def test_a_replayed_step_follows_new_batches_rates_and_state(kind, name):
     ours.replay = Replay(graph := RecordedOperations(), ours.worker)
     assert_same_training(ours, plain, epochs=4, rtol=1e-4, atol=1e-5)
     assert graph.replays == 9
+
+
+@pytest.mark.parametrize("keys", META_STEPS, ids=str)
+def test_a_replayed_meta_step_follows_new_pools_and_keeps_its_curves(in_float64, keys):
+    trial = {"head.scale": 8, "optimizer.lr": 0.01, "epochs": 4, "meta": {"name": "mvcom", **keys}}
+    ours, plain = (make_meta_training(trial) for _ in range(2))
+    ours.replay = Replay(graph := RecordedOperations(), ours.worker)
+    assert_same_training(ours, plain, epochs=4, rtol=1e-7, atol=1e-9)
+    # The warm-up's epoch has other kernels.
+    assert graph.replays == (9 if keys.get("lr") == 0 else 6)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("keys", META_STEPS, ids=str)
+def test_a_gpu_compiles_and_replays_a_meta_step(keys):
+    trial = {"head.scale": 8, "optimizer.lr": 0.01, "epochs": 4, "meta": {"name": "mvcom", **keys}}
+    gpu = {"device": torch.device("cuda"), "precision": "fp32"}
+    ours, plain = (make_meta_training(trial, compile=each, **gpu) for each in (True, False))
+    assert ours.replay is not None
+    assert_same_training(ours, plain, epochs=4, rtol=0.05, atol=0.02)
 
 
 def test_a_step_that_cannot_be_recorded_runs_as_it_is_with_a_notice():
@@ -46,7 +73,12 @@ def test_a_step_that_cannot_be_recorded_runs_as_it_is_with_a_notice():
     ("trial", "replayable"),
     [
         (DESCON, True),
-        ({"meta": "mvcom"}, False),
+        ({"meta": "mvcom"}, True),
+        ({"meta": "mvcom", "backbone.dropout": 0.1}, False),
+        ({"meta": "mvcom", "backbone.dropout": 0.1, "meta.lr": 0}, True),
+        ({"meta": "mvcom", "meta.every": 2}, False),
+        ({"meta": "mvcom", "meta.form": "per_variation"}, False),
+        ({"meta": "metacw"}, False),
         ({"adapter": "gac"}, False),
         ({"backbone": "tests.trainers.support:PlainBackbone"}, False),
     ],
