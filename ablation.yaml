@@ -27,7 +27,7 @@ variants:
   ArcFace: {}
   DeSCon: {pair_loss: descon, weighting: group}
   MvCoM:
-    meta: &mvcom {name: mvcom, variations: [group, occlusion], batch_size: 16}
+    meta: &mvcom {name: mvcom, variations: [group, occlusion]}
   DeSCon + MvCoM: {pair_loss: descon, weighting: group, meta: *mvcom}
 
 search:

@@ -31,7 +31,7 @@ variants:
   Pair loss: {pair_loss: {name: descon, sampling: hard}}     # and without its group weights
   DeSCon: {pair_loss: descon, weighting: group}
   MvCoM:
-    meta: &mvcom {name: mvcom, variations: [group, occlusion], batch_size: 32, every: 2}
+    meta: &mvcom {name: mvcom, variations: [group, occlusion]}
   DeSCon + MvCoM: {pair_loss: {name: descon, sampling: hard}, weighting: group, meta: *mvcom}
   MixFairFace: {adapter: mixfairface, head: {name: cosface, margin: 0.2}}
   CIFP: {head: {name: cifp, margin: 0.2}}

@@ -204,7 +204,9 @@ class Training:
             return learn()
 
     def prepare(self, number: int, lr: float) -> Prepared:
-        return {} if self.meta is None else self.meta.prepare(number, self._lrs[0].new_full((), lr))
+        if self.meta is None:
+            return {}
+        return self.meta.prepare_step(number, self._lrs[0].new_full((), lr))
 
     def forward(
         self, number: int, images: Tensor, batch: Batch, lr: float, prepared: Prepared | None = None

@@ -9,7 +9,7 @@ from trainers.component import Batch
 from trainers.network import Network
 from trainers.objective import NO_ADJUSTMENT, Adjustment, Objective
 
-# What a meta-learner's `prepare` hands to a step.
+# What a meta-learner's `prepare_step` hands to a step.
 Prepared = Mapping[str, Tensor | Batch]
 
 

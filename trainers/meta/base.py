@@ -51,8 +51,8 @@ class Meta(LossComponent):
     It must train its own parameters, which the run's optimiser leaves alone. If it names any
     `variations`, it gets `data.meta` as its meta set.
 
-    A step has two parts. `prepare` does the host's work: it takes batches and draws random numbers.
-    `forward` and `after_update` compute from those, and may be replayed as a CUDA graph.
+    A step has two parts. `prepare_step` does the host's work: it takes batches and draws random
+    numbers. `forward` and `after_update` compute from those, and may be replayed as a CUDA graph.
     """
 
     looks_ahead: ClassVar[bool] = False
@@ -80,7 +80,7 @@ class Meta(LossComponent):
     def before_epoch(self, epoch: Epoch) -> None:
         """Prepare the epoch, for example by opening a stream of meta batches."""
 
-    def prepare(self, number: int, lr: Tensor) -> Prepared:
+    def prepare_step(self, number: int, lr: Tensor) -> Prepared:
         """What this step will find in `step.prepared`."""
         return {}
 

@@ -79,7 +79,7 @@ class MetaCW(Meta):
     def before_epoch(self, epoch: Epoch) -> None:
         self._tally, self.batches = Tally({}), epoch.meta_shards(self.context.batch_size)
 
-    def prepare(self, number: int, lr: Tensor) -> Prepared:
+    def prepare_step(self, number: int, lr: Tensor) -> Prepared:
         return named_batch("held out", next(self.batches)) if self.settings.lr else {}
 
     def forward(self, step: Step) -> Adjustment:

@@ -232,7 +232,7 @@ class MvCoM(Meta):
     def is_steady(self, number: int) -> bool:
         return not self._classes or self._looks_at(number)
 
-    def prepare(self, number: int, lr: Tensor) -> Prepared:
+    def prepare_step(self, number: int, lr: Tensor) -> Prepared:
         if not self._learns_at(number):
             return {}
         prepared = {**self.form.prepare(self._looks_at(number)), "lr": lr}
