@@ -21,7 +21,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from search_spaces.study import load_study
 from trainers.data.study_data import StudyData
-from trainers.embed import block_scorer, embed
+from trainers.device_scores import block_scorer
+from trainers.embed import embed
 from trainers.heads.base import CentredHead
 from trainers.loop import Training
 from trainers.recipe import Recipe

@@ -3,18 +3,22 @@
     python -m benchmarks.scoring [--case all_pairs ijbc megaface] [--share 0.1 1] [--device cuda]
 
 Each line is one assessment, intervals included, in a process of its own. The matrix products are
-timed within that run, so the ratio to them holds on a busy machine too.
+timed within that run, so the ratio to them holds on a busy machine too. With a device, the bytes
+that are copied back from it are counted. `--device torch` takes that path on the CPU.
 """
 
 import argparse
 import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.measures.block_scores import BlockScores
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol, numpy_scorer
 from analysis.protocols.identification import Identification
@@ -74,17 +78,18 @@ def assess(name: str, share: float, device: str) -> str:
     people = int(identity.max()) + 1
     names, groups = tuple(map(str, range(people))), np.zeros(people, np.int32)
     labels = Labels(identity.astype(np.int32), names, groups, ("all",))
-    embeddings, scorer, products = draw_embeddings(identity, random), _scorer(device), np.zeros(2)
+    embeddings, products = draw_embeddings(identity, random), np.zeros(2)
 
-    def timed(left: Embeddings, right: Embeddings) -> Embeddings:
+    def timed(left: Embeddings, right: Embeddings) -> Embeddings | BlockScores:
         start = clocks()
         scores = scorer(left, right)
         products[:] += clocks() - start
         return scores
 
-    start = clocks()
-    found = protocol.score(embeddings, labels, fmr, timed).assess()
-    whole = clocks() - start
+    with _scorer(device) as (scorer, copies):
+        start = clocks()
+        found = protocol.score(embeddings, labels, fmr, timed).assess()
+        whole = clocks() - start
     (low, high), pairs = found.intervals["tmr"], np.sum(protocol.pair_counts(labels))
     return (
         f"{name} x {share:g}: {len(identity):,} images, {pairs:,} pairs; "
@@ -92,7 +97,7 @@ def assess(name: str, share: float, device: str) -> str:
         f"  {whole[0]:.1f} s, {whole[0] / products[0]:.2f} times the products "
         f"(CPU time: {whole[1]:.1f} s, {whole[1] / products[1]:.2f} times); "
         f"peak {peak_bytes() / 1e9:.2f} GB, of which embeddings {embeddings.nbytes / 1e9:.2f} GB"
-    )
+    ) + (f"; {sum(copies) / 1e6:,.1f} MB copied back" if copies else "")
 
 
 def read_pair_list(share: float) -> str:
@@ -113,15 +118,33 @@ def read_pair_list(share: float) -> str:
     )
 
 
-def _scorer(device: str) -> BlockScorer:
+@contextmanager
+def _scorer(device: str) -> Iterator[tuple[BlockScorer, list[int]]]:
+    """The scorer, and the bytes of each tensor that has become an array."""
+    copies: list[int] = []
     if device == "cpu":
-        return numpy_scorer
+        yield numpy_scorer, copies
+        return
     import torch
 
-    from trainers.embed import block_scorer
+    from trainers.device_scores import torch_scorer
     from trainers.worker import Worker
 
-    return block_scorer(Worker(torch.device(device)))
+    multiply = torch_scorer(Worker(torch.device("cpu" if device == "torch" else device)))
+    as_array = torch.Tensor.numpy
+
+    def finished(left: Embeddings, right: Embeddings) -> Embeddings | BlockScores:
+        scores = multiply(left, right)
+        if device != "torch":
+            torch.cuda.synchronize()
+        return scores
+
+    def counted(tensor: torch.Tensor) -> Embeddings:
+        copies.append(tensor.nbytes)
+        return as_array(tensor)
+
+    with mock.patch.object(torch.Tensor, "numpy", counted):
+        yield finished, copies
 
 
 def main() -> None:

@@ -7,12 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from analysis.protocols.base import BlockScorer, Embeddings, numpy_scorer, unit_rows
+from analysis.protocols.base import Embeddings, unit_rows
 from analysis.protocols.labels import ranks_within
 from trainers.backbones.base import Embedder
 from trainers.batches.pixels import Pixels, as_input
 from trainers.data.image_set import ImageSet
 from trainers.data.variations import GROUP, UNLABELLED, class_labels
+from trainers.ranks import Ranks
 from trainers.worker import Worker
 
 # Enough images to initialise a class centre, at a fraction of an epoch's cost.
@@ -37,12 +38,44 @@ def embed(
 
     `advance` is called with the number of images in each finished batch.
     """
+    return finite_embeddings(_with_mirrors(backbone, images, worker, advance))
+
+
+def embed_together(
+    backbone: Embedder, images: ImageSet, worker: Worker, ranks: Ranks
+) -> NDArray[np.float32]:
+    """What `embed` gives, on every rank. Each embeds a share, in the batches that one would use."""
+    if ranks.count == 1:
+        return embed(backbone, images, worker)
+    batches = _batches(backbone, images, worker)
+    start, end = (len(batches) * rank // ranks.count for rank in (ranks.rank, ranks.rank + 1))
+    own = None
+    if start < end:
+        share = images.take(np.concatenate(batches[start:end]))
+        own = _with_mirrors(backbone, share, worker, lambda done: None).numpy()
+    # Checked once they are joined, so that the rank which saves the weights knows of it too.
+    return finite_embeddings(torch.from_numpy(ranks.joined(own)))
+
+
+def _with_mirrors(
+    backbone: Embedder, images: ImageSet, worker: Worker, advance: Callable[[int], None]
+) -> Tensor:
     changes: list[Change] = [lambda batch, _: batch, lambda batch, _: batch.flip(3)]
     parts = []
     for plain, mirrored in embed_views(backbone, images, worker, changes):
         parts.append(plain + mirrored)
         advance(len(plain))
-    return finite_embeddings(torch.cat(parts))
+    return torch.cat(parts)
+
+
+def _batch_size(backbone: Embedder, worker: Worker) -> int:
+    # The training batch fitted in memory with gradients, so it fits without them.
+    return backbone.context.batch_size // worker.count
+
+
+def _batches(backbone: Embedder, images: ImageSet, worker: Worker) -> list[NDArray[np.intp]]:
+    size = _batch_size(backbone, worker)
+    return np.split(np.arange(len(images)), range(size, len(images), size))
 
 
 @torch.no_grad()
@@ -52,9 +85,7 @@ def embed_views(
     """For each batch, its embeddings after each change, as [changes, images, size] on the CPU."""
     backbone.eval()
     context = backbone.context
-    # The training batch fitted in memory with gradients, so it fits without them.
-    size = context.batch_size // worker.count
-    batches = np.split(np.arange(len(images)), range(size, len(images), size))
+    size, batches = _batch_size(backbone, worker), _batches(backbone, images, worker)
     groups = torch.from_numpy(class_labels(images, GROUP, context.group_names))
     stream = Pixels(images, context.image_size, worker, reread=False).stream(batches)
     for pixels, rows in zip(stream, map(torch.from_numpy, batches), strict=True):
@@ -103,15 +134,3 @@ def class_means(
     sums = sums.to(worker.device)
     worker.average([sums])
     return torch.nn.functional.normalize(sums)
-
-
-def block_scorer(worker: Worker) -> BlockScorer:
-    """A function that computes blocks of cosines by a float32 matmul on the worker's device."""
-    device = worker.device
-
-    def on_device(left: Embeddings, right: Embeddings) -> Embeddings:
-        rows, columns = (torch.from_numpy(side).to(device) for side in (left, right))
-        worker.pulse.blocks += 1
-        return (rows @ columns.T).cpu().numpy()
-
-    return numpy_scorer if device.type == "cpu" else on_device

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 TRAINING = "training"
+WAITING = "waiting for another worker"
 
 
 @dataclass

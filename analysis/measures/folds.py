@@ -1,7 +1,5 @@
 """Cross-validated verification accuracy, as insightface computes it."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,7 +39,8 @@ def fold_successes(
 
 def fold_attempts(block: Block, folds: NDArray[np.integer], score_range: ScoreRange) -> Pairs:
     """One group's pairs, each with its success for a score. No pairs with a single fold."""
-    successes = fold_successes(block.scores, block.left == block.right, folds, score_range)
+    scores = block.computed.whole()
+    successes = fold_successes(scores, block.left == block.right, folds, score_range)
     if successes is None:
         return np.empty(0, PAIR)
-    return replace(block, scores=successes).pairs(np.arange(len(successes)))
+    return block.pairs(np.arange(len(successes)), successes)

@@ -4,27 +4,35 @@ A validation split can have billions of impostor pairs. Only the highest of them
 threshold, so those are kept exactly. The rest are counted in a histogram, and sampled.
 """
 
+import math
 import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.measures.block_scores import (
+    BlockScores,
+    Floats,
+    Mask,
+    Pending,
+    Positions,
+    Selection,
+    as_block_scores,
+    cached_parts,
+    within,
+)
 from analysis.measures.histograms import BINS, COSINES, Histograms, ScoreRange, count_bins
+from analysis.measures.team import ALONE, Team
 
 # One scored pair: its group, and the identities at its two ends.
 PAIR = np.dtype([("score", "f8"), ("group", "i4"), ("left", "i4"), ("right", "i4")])
 Pairs = NDArray[np.void]
-# Some entries of a block. None stands for all of them.
-Mask = NDArray[np.bool_] | None
 _SAMPLE_PER_GROUP = 40_000
 _MIN_TAIL = 30_000
-# So many scores stay in the processor's cache from one step to the next.
-_CACHED = 1 << 17
 _THREADS = min(8, os.cpu_count() or 1)
 
 
@@ -33,7 +41,7 @@ class Block:
     """Scores of pairs from one group. The arrays broadcast to the shape of `scores`."""
 
     group: int
-    scores: NDArray[np.floating]
+    scores: Floats | Pending
     left: NDArray[np.integer]
     right: NDArray[np.integer]
     # False where an entry is no pair, such as the lower half of a block on the diagonal.
@@ -41,32 +49,39 @@ class Block:
     # The rows of the embeddings at the two ends, which post-processing needs.
     rows: tuple[NDArray[np.intp], NDArray[np.intp]] | None = None
 
-    def pairs(self, positions: NDArray[np.intp], among: Mask = None) -> Pairs:
-        """The pairs at these positions of the flattened block."""
-        if among is not None:
-            positions = positions[among.ravel()[positions]]
+    @cached_property
+    def computed(self) -> BlockScores:
+        return as_block_scores(self.scores)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.scores.shape)
+
+    def pairs(self, positions: Positions, scores: Floats | float | None = None) -> Pairs:
+        """The pairs at these positions of the flattened block, with their own scores or these."""
         shape = self.scores.shape
         where = np.divmod(positions, shape[1]) if len(shape) == 2 else positions
         pairs = np.empty(len(positions), PAIR)
-        pairs["score"], pairs["group"] = self.scores.take(positions), self.group
+        pairs["score"] = self.computed.take(positions) if scores is None else scores
+        pairs["group"] = self.group
         pairs["left"] = np.broadcast_to(self.left, shape)[where]
         pairs["right"] = np.broadcast_to(self.right, shape)[where]
         return pairs
 
-    def split(self) -> tuple[Pairs, Mask]:
-        """The mated pairs, and where the impostor pairs are."""
+    def split(self) -> tuple[Positions, Mask]:
+        """Where the mated pairs are, and where the impostor pairs are. It reads no score."""
         # Most blocks of a large set hold nothing but impostors.
         if (
             self.valid is None
-            and self.scores.ndim == 2
+            and len(self.scores.shape) == 2
             and not np.isin(self.left, self.right).any()
         ):
-            return np.empty(0, PAIR), None
+            return np.empty(0, np.intp), None
         mated = self.left == self.right
         impostor = ~mated
         if self.valid is not None:
             mated, impostor = mated & self.valid, impostor & self.valid
-        return self.pairs(np.flatnonzero(mated)), impostor
+        return np.flatnonzero(mated), impostor
 
 
 @dataclass(frozen=True)
@@ -83,7 +98,7 @@ class PairCounts:
             # A matrix has one person for each row or column, so its entries are summed first.
             across = tuple(axis for axis, size in enumerate(people.shape) if size != shape[axis])
             if impostor is None:
-                pairs = np.full(people.size, block.scores.size // max(1, people.size))
+                pairs = np.full(people.size, block.size // max(1, people.size))
             else:
                 pairs = impostor.sum(axis=across, dtype=np.int32).ravel().astype(np.int64)
             np.add.at(self.impostor[block.group], people.ravel(), pairs)
@@ -136,42 +151,95 @@ def reduce_blocks(
 
     With the number of `people`, each one's pairs are counted too.
     """
-    by_person = PairCounts(*np.zeros((2, len(groups), people), np.int64)) if people else None
-    all_mated, tail = _Pile(), _Tail(tail_capacity)
-    counts = np.zeros((2, len(groups), BINS), np.int64)
-    above_fixed = np.zeros(len(groups), np.int64)
-    samples = [_Sample(group) for group in range(len(groups))]
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for block in blocks:
-            mated, impostor = block.split()
-            impostors = block.scores.ravel() if impostor is None else block.scores[impostor]
-            # Large histograms are built in threads, so that they do not delay the next matmul.
-            each = pool.map if len(impostors) > _CACHED else map
-            binned = each(count_bins, _parts(impostors), repeat(score_range))
-            all_mated.add(mated)
-            if by_person:
-                by_person.add(block, mated, impostor)
-            samples[block.group].add(block, impostor, len(impostors))
-            tail.add_block(block, impostor, impostors)
-            if fixed_threshold is not None:
-                # As float64, or NumPy would round the threshold to the scores' precision.
-                least = np.float64(fixed_threshold)
-                above_fixed[block.group] += np.count_nonzero(impostors >= least)
-            counts[0, block.group] += sum(binned)
-            counts[1, block.group] += count_bins(mated["score"], score_range)
-    tail.trim()
-    highest = tail.finish()
-    sample = np.concatenate([own.pairs for own in samples])
-    return Scores(
-        all_mated.finish(),
-        highest.take(np.argsort(-highest["score"], kind="stable")),
-        tail.floor,
-        tail_capacity,
-        sample[sample["score"] <= tail.floor],
-        Histograms(tuple(groups), score_range, *counts),
-        None if fixed_threshold is None else (fixed_threshold, above_fixed),
-        by_person,
-    )
+    reduction = Reduction(groups, tail_capacity, score_range, fixed_threshold, people)
+    reduction.add(blocks)
+    return reduction.finish()
+
+
+class Reduction:
+    """What is kept of the blocks so far. The arguments are those of `reduce_blocks`."""
+
+    def __init__(
+        self,
+        groups: Sequence[str],
+        tail_capacity: int,
+        score_range: ScoreRange,
+        fixed_threshold: float | None,
+        people: int | None,
+    ) -> None:
+        self._groups, self._range, self._fixed = tuple(groups), score_range, fixed_threshold
+        self._mated, self._tail = _Pile(), _Tail(tail_capacity)
+        self._samples = [_Sample(group) for group in range(len(groups))]
+        # Each has the impostor pairs first, and then the mated ones.
+        self._bins = np.zeros((2, len(groups), BINS), np.int64)
+        self._by_person = np.zeros((2, len(groups), people or 0), np.int64)
+        self._above_fixed = np.zeros(len(groups), np.int64)
+
+    def add(self, blocks: Iterable[Block], team: Team = ALONE, impostor_pairs: int = 0) -> None:
+        """Every rank of a team passes all the blocks, and the first ends up with the whole result.
+
+        Each rank computes one stretch of them, with about its share of the `impostor_pairs`. Joined
+        in order, the stretches give exactly what one process would.
+        """
+        passed = 0
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for block in blocks:
+                mated, impostor = block.split()
+                count = block.size if impostor is None else int(np.count_nonzero(impostor))
+                owner = (passed + count // 2) * team.count // max(1, impostor_pairs)
+                is_own = min(owner, team.count - 1) == team.rank
+                passed += count
+                if is_own:
+                    self._add_block(block, block.pairs(mated), impostor, count, pool)
+                self._samples[block.group].add(block, impostor, count, is_own)
+        self._tail.trim()
+        for pile in (self._mated, self._tail):
+            pile.finish()
+        for later in team.collect(self):
+            self._join(later)
+
+    def finish(self) -> Scores:
+        tail = self._tail
+        highest = tail.finish()
+        sample = np.concatenate([own.pairs for own in self._samples])
+        return Scores(
+            self._mated.finish(),
+            highest.take(np.argsort(-highest["score"], kind="stable")),
+            tail.floor,
+            tail.capacity,
+            sample[sample["score"] <= tail.floor],
+            Histograms(self._groups, self._range, *self._bins),
+            None if self._fixed is None else (self._fixed, self._above_fixed),
+            self._pair_counts,
+        )
+
+    @property
+    def _pair_counts(self) -> PairCounts | None:
+        impostor, mated = self._by_person
+        return PairCounts(mated, impostor) if mated.size else None
+
+    def _add_block(
+        self, block: Block, mated: Pairs, impostor: Mask, count: int, pool: Executor
+    ) -> None:
+        impostors = block.computed.select(impostor)
+        binned = impostors.histograms(self._range, pool)
+        self._mated.add(mated)
+        if by_person := self._pair_counts:
+            by_person.add(block, mated, impostor)
+        self._tail.add_block(block, impostors, count)
+        if self._fixed is not None:
+            self._above_fixed[block.group] += impostors.count_from(self._fixed)
+        self._bins[0, block.group] += sum(binned)
+        self._bins[1, block.group] += count_bins(mated["score"], self._range)
+
+    def _join(self, later: "Reduction") -> None:
+        self._mated.add(later._mated.finish())
+        self._tail.join(later._tail)
+        for own, other in zip(self._samples, later._samples, strict=True):
+            own.join(other)
+        self._bins += later._bins
+        self._by_person += later._by_person
+        self._above_fixed += later._above_fixed
 
 
 class _Pile:
@@ -196,27 +264,29 @@ class _Tail(_Pile):
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
-        self._capacity, self.floor = capacity, -np.inf
+        self.capacity, self.floor = capacity, -np.inf
 
-    def add_block(self, block: Block, impostor: Mask, impostors: NDArray[np.floating]) -> None:
-        if self.floor == -np.inf:
-            self._raise_floor(impostors)
-        self.add(block.pairs(np.flatnonzero(block.scores > self.floor), impostor))
-        if self._count > self._capacity * 3 // 2:
+    def add_block(self, block: Block, impostors: Selection, count: int) -> None:
+        if self.floor == -np.inf and count > self.capacity:
+            self.floor = impostors.highest(self.capacity + 1)
+        self.add(block.pairs(*impostors.above(self.floor)))
+        if self._count > self.capacity * 3 // 2:
             self.trim()
 
-    def trim(self) -> None:
-        pairs, self._count = self._room[: self._count], 0
-        self._raise_floor(pairs["score"])
-        # They only move to the front, so the array does not grow under this view of it.
-        for part in _parts(pairs):
-            self.add(part.compress(part["score"] > self.floor))
+    def join(self, later: "_Tail") -> None:
+        self.floor = max(self.floor, later.floor)
+        self.add(later.finish())
+        self.trim()
 
-    def _raise_floor(self, scores: NDArray[np.floating]) -> None:
-        """To the highest of these scores that does not fit."""
-        if len(scores) > self._capacity:
-            rank = -self._capacity - 1
-            self.floor = max(self.floor, float(np.partition(scores, rank)[rank]))
+    def trim(self) -> None:
+        """Raise the floor to the highest score that does not fit."""
+        pairs, self._count = self._room[: self._count], 0
+        if len(pairs) > self.capacity:
+            rank = -self.capacity - 1
+            self.floor = max(self.floor, float(np.partition(pairs["score"], rank)[rank]))
+        # They only move to the front, so the array does not grow under this view of it.
+        for part in cached_parts(pairs):
+            self.add(part.compress(part["score"] > self.floor))
 
 
 class _Sample:
@@ -226,14 +296,15 @@ class _Sample:
         self.pairs, self._chance = np.empty(0, PAIR), 1.0
         self._random = np.random.default_rng(group)
 
-    def add(self, block: Block, impostor: Mask, count: int) -> None:
-        size = block.scores.size
+    def add(self, block: Block, impostor: Mask, count: int, is_own: bool) -> None:
+        """Every rank draws the same pairs. Those of another rank's block get NaN for a score."""
+        size = block.size
         while len(self.pairs) + self._chance * count > _SAMPLE_PER_GROUP:
             self.pairs = self.pairs[self._random.random(len(self.pairs)) < 0.5]
             self._chance /= 2
         positions = self._random.choice(size, self._random.binomial(size, self._chance), False)
-        self.pairs = np.concatenate([self.pairs, block.pairs(positions, impostor)])
+        drawn = block.pairs(within(positions, impostor), None if is_own else np.nan)
+        self.pairs = np.concatenate([self.pairs, drawn])
 
-
-def _parts(array: NDArray[Any]) -> list[NDArray[Any]]:
-    return [array[start : start + _CACHED] for start in range(0, len(array), _CACHED)]
+    def join(self, other: "_Sample") -> None:
+        self.pairs["score"] = np.fmax(self.pairs["score"], other.pairs["score"])

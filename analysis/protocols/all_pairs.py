@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import NDArray
 
 from analysis.io.progress import progress
+from analysis.measures.block_scores import BlockScores, Floats, Pending
 from analysis.measures.scores import Block
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol
 from analysis.protocols.labels import Labels, Rows
@@ -43,13 +45,17 @@ def score_blocks(
     sides: Sequence[tuple[int, Rows, Rows]], unit: Embeddings, labels: Labels, scorer: BlockScorer
 ) -> Iterator[Block]:
     """A block for each (group, rows, columns). Rows that meet themselves give each pair once."""
+
+    def product(rows: Rows, columns: Rows) -> Floats | BlockScores:
+        # Two views of one array would be multiplied by another routine, which rounds otherwise.
+        left = unit[rows] if columns is rows else _select(unit, rows)
+        return scorer(left, _select(unit, columns))
+
     with progress("Scoring blocks of pairs", len(sides)) as advance:
         for group, rows, columns in sides:
-            # Two views of one array would be multiplied by another routine, which rounds otherwise.
-            left = unit[rows] if columns is rows else _select(unit, rows)
             yield Block(
                 group,
-                scorer(left, _select(unit, columns)),
+                Pending((len(rows), len(columns)), partial(product, rows, columns)),
                 labels.identity[rows, None],
                 labels.identity[None, columns],
                 valid=rows[:, None] < columns if columns is rows else None,

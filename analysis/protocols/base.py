@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.measures.band import band_measures
+from analysis.measures.block_scores import BlockScores
 from analysis.measures.histograms import COSINES
 from analysis.measures.metrics import Measures
 from analysis.measures.rates import Outcomes, allowed_false_matches, measure
-from analysis.measures.scores import Block, Scores, reduce_blocks, tail_capacity
+from analysis.measures.scores import Block, Reduction, Scores, tail_capacity
+from analysis.measures.team import ALONE, Team
 from analysis.protocols.labels import Labels
 
 if TYPE_CHECKING:
@@ -20,8 +22,9 @@ if TYPE_CHECKING:
     from analysis.uncertainty.assessment import Assessment
 
 Embeddings = NDArray[np.floating]
-# The dot products [m, n] of unit rows [m, d] and [n, d]. A caller with a GPU can pass its own.
-BlockScorer = Callable[[Embeddings, Embeddings], NDArray[np.floating]]
+# The dot products [m, n] of unit rows [m, d] and [n, d]. A caller with a GPU can pass its own,
+# and leave the products there.
+BlockScorer = Callable[[Embeddings, Embeddings], NDArray[np.floating] | BlockScores]
 # Fits a post-processor for what is compared.
 Fit = Callable[[Embeddings, Labels], "Rescorer"]
 
@@ -38,7 +41,7 @@ def rescored(block: Block, rescorer: "Rescorer | None") -> Block:
     if rescorer is None:
         return block
     assert block.rows is not None
-    return replace(block, scores=rescorer(block.scores, *block.rows))
+    return replace(block, scores=rescorer(block.computed.whole(), *block.rows))
 
 
 @dataclass(frozen=True)
@@ -86,9 +89,17 @@ class Protocol(ABC):
         return unit_rows(embeddings), labels
 
     def outcomes(
-        self, unit: Embeddings, labels: Labels, scorer: BlockScorer, rescorer: "Rescorer | None"
+        self,
+        unit: Embeddings,
+        labels: Labels,
+        scorer: BlockScorer,
+        rescorer: "Rescorer | None",
+        team: Team,
     ) -> Outcomes:
-        """The single attempts behind accuracy or rank-1, where the protocol has those."""
+        """The single attempts behind accuracy or rank-1, where the protocol has those.
+
+        Only those of the team's first rank count.
+        """
         return {}
 
     def false_match_budget(self, labels: Labels, fmr: float) -> int:
@@ -105,15 +116,44 @@ class Protocol(ABC):
         fixed_threshold: float | None = None,
     ) -> ScoredSet:
         """Score every pair. `fit` post-processes, and `fixed_threshold` adds the deployed rates."""
-        capacity = tail_capacity(self.false_match_budget(labels, fmr))
+        scored = self._score(ALONE, embeddings, labels, fmr, scorer, fit, fixed_threshold)
+        assert scored is not None
+        return scored
+
+    def score_together(
+        self,
+        team: Team,
+        embeddings: Embeddings,
+        labels: Labels,
+        fmr: float,
+        scorer: BlockScorer,
+        fixed_threshold: float | None = None,
+    ) -> ScoredSet | None:
+        """Every rank scores a share. The first gets what `score` gives, and the rest None."""
+        if team.count == 1:
+            return self.score(embeddings, labels, fmr, scorer, None, fixed_threshold)
+        return self._score(team, embeddings, labels, fmr, scorer, None, fixed_threshold)
+
+    def _score(
+        self,
+        team: Team,
+        embeddings: Embeddings,
+        labels: Labels,
+        fmr: float,
+        scorer: BlockScorer,
+        fit: Fit | None,
+        fixed_threshold: float | None,
+    ) -> ScoredSet | None:
+        impostor_pairs = int(self.pair_counts(labels)[1].sum())
+        capacity = tail_capacity(allowed_false_matches(fmr, impostor_pairs))
         unit, labels = self.compared(embeddings, labels)
         rescorer = fit(unit, labels) if fit else None
         blocks = (rescored(block, rescorer) for block in self.blocks(unit, labels, scorer))
         score_range = rescorer.score_range if rescorer else COSINES
         people = len(labels.identity_names) if labels.identified else None
-        scores = reduce_blocks(
-            blocks, labels.group_names, capacity, score_range, fixed_threshold, people
-        )
-        return ScoredSet(
-            scores, self.outcomes(unit, labels, scorer, rescorer), fmr, labels.identified
-        )
+        reduction = Reduction(labels.group_names, capacity, score_range, fixed_threshold, people)
+        reduction.add(blocks, team, impostor_pairs)
+        outcomes = self.outcomes(unit, labels, scorer, rescorer, team)
+        if not team.is_first:
+            return None
+        return ScoredSet(reduction.finish(), outcomes, fmr, labels.identified)

@@ -1,7 +1,7 @@
 """MegaFace's protocol: a few known people, searched for among very many distractors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from analysis.measures.rates import Outcomes
 from analysis.measures.scores import PAIR, Block
+from analysis.measures.team import Team
 from analysis.protocols.all_pairs import comparable, score_blocks
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol, rescored, unit_rows
 from analysis.protocols.labels import Labels, Rows
@@ -61,23 +62,33 @@ class Identification(Protocol):
         return score_blocks(sides, unit, labels, scorer)
 
     def outcomes(
-        self, unit: Embeddings, labels: Labels, scorer: BlockScorer, rescorer: "Rescorer | None"
+        self,
+        unit: Embeddings,
+        labels: Labels,
+        scorer: BlockScorer,
+        rescorer: "Rescorer | None",
+        team: Team,
     ) -> Outcomes:
         """An attempt for each probe and mate. The mate must beat every distractor: a tie misses."""
         best = np.full(len(unit), -np.inf)
         mated = []
-        for block in self.blocks(unit, labels, scorer):
+        for number, block in enumerate(self.blocks(unit, labels, scorer)):
             assert block.rows is not None
             rows = block.rows[0][:, 0]
-            block = rescored(block, rescorer)
-            if block.valid is None:
-                best[rows] = np.maximum(best[rows], block.scores.max(axis=1))
-            else:
+            if block.valid is not None:
                 mated.append((block, rows))
+            elif number % team.count == team.rank:
+                maxima = rescored(block, rescorer).computed.row_maxima()
+                best[rows] = np.maximum(best[rows], maxima)
+        for found in team.collect(best):
+            best = np.maximum(best, found)
+        if not team.is_first:
+            return {}
         attempts = [np.empty(0, PAIR)]
         for block, rows in mated:
-            hits = replace(block, scores=(block.scores > best[rows, None]).astype(np.float64))
-            attempts.append(hits.pairs(np.flatnonzero(rows[:, None] != rows)))
+            hits = rescored(block, rescorer).computed.whole() > best[rows, None]
+            others = np.flatnonzero(rows[:, None] != rows)
+            attempts.append(block.pairs(others, hits.take(others).astype(np.float64)))
         return {"rank1": np.concatenate(attempts)}
 
     def _searches(self, labels: Labels) -> Iterator[tuple[int, Rows, Rows]]:

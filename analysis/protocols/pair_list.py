@@ -11,6 +11,7 @@ from analysis.measures.folds import FOLDS, contiguous_folds, fold_attempts
 from analysis.measures.histograms import COSINES
 from analysis.measures.rates import Outcomes
 from analysis.measures.scores import PAIR, Block
+from analysis.measures.team import Team
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol, rescored
 from analysis.protocols.labels import Labels
 
@@ -66,11 +67,16 @@ class PairList(Protocol):
             yield Block(group, np.concatenate(scores), *identities, rows=(left, right))
 
     def outcomes(
-        self, unit: Embeddings, labels: Labels, scorer: BlockScorer, rescorer: "Rescorer | None"
+        self,
+        unit: Embeddings,
+        labels: Labels,
+        scorer: BlockScorer,
+        rescorer: "Rescorer | None",
+        team: Team,
     ) -> Outcomes:
         attempts = [np.empty(0, PAIR)]
         for block in self.blocks(unit, labels, scorer):
-            count = len(block.scores)
+            count = block.size
             if self.folds is not None:
                 folds = self.folds[labels.group[self.pairs[:, 0]] == block.group]
             elif count >= FOLDS:

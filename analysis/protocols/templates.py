@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.measures.block_scores import BlockScores, Pending, as_block_scores
 from analysis.measures.scores import Block
 from analysis.protocols.all_pairs import AllPairs
 from analysis.protocols.base import BlockScorer, Embeddings, Protocol, unit_rows
@@ -68,10 +69,15 @@ class Templates(Protocol):
         if self.pairs is None:
             yield from AllPairs().blocks(unit, labels, scorer)
             return
-        for group, left, right in self._parts(labels):
+
+        def listed(left: NDArray[np.intp], right: NDArray[np.intp]) -> BlockScores:
             # The lists are dense, so picking from a product beats gathering two rows a pair.
             (rows, row), (columns, column) = _distinct(left), _distinct(right)
-            scores = scorer(unit[rows], unit[columns])[row, column]
+            product = as_block_scores(scorer(unit[rows], unit[columns]))
+            return product.part(row * len(columns) + column)
+
+        for group, left, right in self._parts(labels):
+            scores = Pending(left.shape, partial(listed, left, right))
             identities = labels.identity[left], labels.identity[right]
             yield Block(group, scores, *identities, rows=(left, right))
 

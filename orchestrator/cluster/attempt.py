@@ -18,6 +18,7 @@ from orchestrator.store.failure import ENDED_FOR_MEMORY, Failure, is_broken_conn
 from orchestrator.store.files import Files
 from trainers.errors import MachineError
 from trainers.pulse import Pulse
+from trainers.ranks import OtherRankError
 from trainers.worker import Worker
 
 
@@ -72,6 +73,9 @@ def run_rank(
             if agree_where_to_meet is not None:
                 join_group(worker, agree_where_to_meet())
             run_job(attempt.job, workspace, worker)
+    except OtherRankError:
+        # Ray reports only the first error that it sees, which must be that of the rank at fault.
+        return None
     except Exception as error:
         failure = as_failure(error)
         # A broken connection is most likely the fault of the other end.

@@ -15,9 +15,9 @@ from analysis.errors import reason_of
 from trainers.errors import MachineError
 from trainers.worker import Worker
 
-# The others wait in a collective while the first worker scores validation, which can take long.
+# Workers wait in a collective while one of them assesses a set's scores, which can take long.
 # It is the driver that notices a stall, from the heartbeats, so this only has to end some day.
-_LONGEST_WAIT = timedelta(hours=2)
+_LONGEST_WAIT = timedelta(days=1)
 
 
 def meeting_point() -> str:
@@ -40,7 +40,8 @@ def join_group(worker: Worker, meeting_at: str, timeout: timedelta = _LONGEST_WA
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     try:
         distributed.init_process_group(
-            "nccl" if worker.device.type == "cuda" else "gloo",
+            # What the ranks exchange as they embed and score is in the CPU's memory.
+            "cpu:gloo,cuda:nccl" if worker.device.type == "cuda" else "gloo",
             init_method=meeting_at,
             timeout=timeout,
             rank=worker.rank,

@@ -15,7 +15,7 @@ from analysis.errors import name_some
 from orchestrator.cluster.attempt import Attempt
 from orchestrator.cluster.nodes import only_on
 from orchestrator.cluster.room import Room
-from orchestrator.jobs.heartbeat import DONE, Channel, Heartbeat
+from orchestrator.jobs.heartbeat import Channel, Heartbeat
 from orchestrator.jobs.job import Job
 from orchestrator.jobs.node_checks import Needs
 from orchestrator.jobs.stalls import StallWatch
@@ -105,7 +105,7 @@ class Supervisor:
             heartbeats = running.channel.heartbeats()
             stall = running.watch.look(heartbeats, min(gap, _LONGEST_GAP))
             if failure := stall or self._stranded(running):
-                _kill(beat for beat in running.watch.latest.values() if beat.activity != DONE)
+                _kill(running.watch.latest.values())
                 # Not left to Ray, which would wait for ever for a process that cannot be killed.
                 self.ended(key, failure)
         self._looked_at = time.monotonic()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from analysis.errors import InputError
 from analysis.io.progress import progress
+from analysis.measures.block_scores import BlockScores
 from analysis.protocols.base import Embeddings, Protocol, ScoredSet
 from analysis.protocols.labels import Labels
 from analysis.uncertainty.assessment import Assessment, assess
@@ -19,7 +20,8 @@ from orchestrator.commands.assessment_output import as_document, checked_fmr, pr
 from trainers.data.image_set import ImageSet
 from trainers.data.open import open_set
 from trainers.data.reading.reader import ReadOptions
-from trainers.embed import DivergedError, block_scorer, embed, unrouted
+from trainers.device_scores import block_scorer
+from trainers.embed import DivergedError, embed, unrouted
 from trainers.saved.input_keys import InputKeys
 from trainers.saved.models import BATCH_SIZE, SavedModel, describe_model, load_backbone
 from trainers.worker import Worker
@@ -131,7 +133,7 @@ def _score(
     multiply = block_scorer(_worker())
     with progress("Comparing pairs") as advance:
 
-        def scorer(left: Embeddings, right: Embeddings) -> Embeddings:
+        def scorer(left: Embeddings, right: Embeddings) -> Embeddings | BlockScores:
             advance(len(left) * len(right))
             return multiply(left, right)
 

@@ -98,7 +98,6 @@ class FastPath:
 
     def has_trained(self) -> None:
         """A lower path got past the trial's failure, so that was not the recipe's."""
-        # Only the first rank has been through validation, where it may have been.
         if self._doubt and self.worker.is_first:
             self._verdicts.write(self._verdicts.of_kind, replace(self._doubt, error=""))
             self._verdicts.forget_trial()

@@ -23,7 +23,6 @@ from trainers.errors import MachineError
 from trainers.pulse import Pulse
 
 SECONDS_BETWEEN_BEATS = 5
-DONE = "done"
 _RUNNING = ".running"
 
 
@@ -108,18 +107,12 @@ class Channel:
             while not ended.wait(SECONDS_BETWEEN_BEATS):
                 with suppress(OSError):
                     beat()
-            if pulse.activity == DONE:
-                with suppress(OSError):
-                    beat()
 
         thread = threading.Thread(target=keep_beating, name="heartbeat", daemon=True)
         thread.start()
         try:
             self._await(first, patience)
             yield
-            if rank:
-                # The first rank goes on to score the model, and this one's silence is no fault.
-                pulse.begin(DONE)
         finally:
             ended.set()
             thread.join(patience if first.done() else 0)

@@ -2,7 +2,8 @@
 
 from analysis.protocols.base import Embeddings
 from trainers.data.image_set import ImageSet
-from trainers.embed import embed
+from trainers.embed import embed_together
+from trainers.ranks import Ranks
 from trainers.saved.embeddings_table import EmbeddingsTable
 from trainers.saved.models import SavedModel, load_backbone
 from trainers.speed.compiler import compile_blocks
@@ -11,9 +12,12 @@ from trainers.worker import Worker
 Reference = SavedModel | EmbeddingsTable
 
 
-def reference_embeddings(reference: Reference, images: ImageSet, worker: Worker) -> Embeddings:
+def reference_embeddings(
+    reference: Reference, images: ImageSet, worker: Worker, ranks: Ranks
+) -> Embeddings:
+    """All ranks call it."""
     if isinstance(reference, EmbeddingsTable):
-        return reference.embeddings(images)
+        return ranks.joined(reference.embeddings(images) if ranks.is_first else None)
     backbone = load_backbone(reference, worker)
     compile_blocks(backbone.blocks(), worker)
-    return embed(backbone, images, worker)
+    return embed_together(backbone, images, worker, ranks)

@@ -30,10 +30,12 @@ from trainers.backbones.base import Embedder
 from trainers.backbones.pretrained import source_of
 from trainers.data.image_set import ImageSet
 from trainers.data.split import sample_identities
-from trainers.embed import DivergedError, block_scorer, embed
+from trainers.device_scores import block_scorer
+from trainers.embed import DivergedError, embed_together
 from trainers.frozen_embeddings import FrozenEmbeddings, frozen_embeddings
 from trainers.identifiers import digest
 from trainers.loop import Training
+from trainers.ranks import OtherRankError, Ranks
 from trainers.recipe import MODEL, section, starts_trained
 from trainers.saved.models import SavedModel
 from trainers.saved.weights import read_weights, summarise_weights
@@ -46,7 +48,10 @@ _CURVE_IMAGES = 4000
 
 
 def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
-    """Every rank of the job calls this. Only rank 0 stores weights and scores."""
+    """Every rank of the job calls this. Only rank 0 stores weights and scores.
+
+    An error in embedding or scoring is raised by its rank, and the others raise `OtherRankError`.
+    """
     registry.allow_plugins_from(workspace.plugin_folder)
     # Where shapes are fixed, the search for the fastest convolutions is paid once.
     torch.backends.cudnn.benchmark = not registry.routes_by_group(job.recipe.settings["adapter"])
@@ -60,8 +65,9 @@ def run_job(job: Job, workspace: Workspace, worker: Worker) -> None:
             )
         run = _Run(job, workspace, folder, worker)
         run.train()
-        if worker.is_first:
-            run.evaluate()
+        run.evaluate()
+    except OtherRankError:
+        raise
     except Exception:
         with suppress(OSError):
             folder.append_log(without_credentials(traceback.format_exc()))
@@ -74,7 +80,7 @@ class _Run:
     def __init__(self, job: Job, workspace: Workspace, folder: TrialFolder, worker: Worker) -> None:
         self._job, self._data, self.folder = job, workspace.data, folder
         self._files, self._frozen_models = workspace.files, workspace.frozen
-        self._path = FastPath(job, workspace, worker)
+        self._path, self._ranks = FastPath(job, workspace, worker), Ranks(worker)
         self._backbone: Embedder | None = None
         # Computed for the last point of the curves, and stored once the weights are.
         self._validation: Embeddings | None = None
@@ -91,6 +97,8 @@ class _Run:
             try:
                 if self._train_on_path():
                     return
+            except OtherRankError:
+                raise
             except Exception as error:
                 if not self._path.steps_down_after(error):
                     raise
@@ -129,47 +137,54 @@ class _Run:
                     curves = training.run_epoch(saver.between_steps)
                 except torch.OutOfMemoryError as error:
                     raise too_big(recipe, worker) from error
-                if not worker.is_first:
-                    continue
-                validation, fault = self._try_validation(training.epoch == self._job.epoch)
-                saver.end_epoch(curves, validation)
-                if fault is not None:
-                    raise fault
-            saver.wait()
+                self._end_epoch(saver, curves, training.epoch == self._job.epoch)
         self._path.has_trained()
         return True
 
     def evaluate(self) -> None:
         job = self._job
         self._worker.pulse.begin("scoring")
-        scoring = Scoring(
-            self._data,
-            self.folder,
-            job.epoch,
-            self._embeddings,
-            self._worker,
-            self._validation_scores,
-        )
-        for name in job.evaluations:
-            if job.epoch < job.recipe.settings["epochs"]:
-                scoring.measure_rung(name)
-            else:
-                scoring.assess(name)
+        with self._ranks.together():
+            scoring = Scoring(
+                self._data,
+                self.folder,
+                job.epoch,
+                self._embeddings,
+                self._worker,
+                self._ranks,
+                self._validation_scores,
+            )
+            for name in job.evaluations:
+                if job.epoch < job.recipe.settings["epochs"]:
+                    scoring.measure_rung(name)
+                else:
+                    scoring.assess(name)
 
-    def _try_validation(self, is_last: bool) -> tuple[Measures, Exception | None]:
-        """Return a validation error rather than raise it, so that the caller can save first.
+    def _end_epoch(self, saver: Saver, curves: dict[str, float], is_last: bool) -> None:
+        """Validate and save. An error in validation waits until the epoch is stored.
 
-        Divergence is raised at once: those weights are not worth saving.
+        Weights that have diverged are not worth saving.
         """
+        ranks, fault = self._ranks, None
         try:
-            return self._validation_point(is_last), None
-        except DivergedError:
-            raise
+            with ranks.together():
+                validation = self._validation_point(is_last)
         except Exception as error:
-            return {}, error
+            validation, fault = {}, error
+        # Ray ends all ranks as soon as one raises, so the others too must wait for the file.
+        with ranks.together():
+            if ranks.is_first and not isinstance(fault, DivergedError):
+                saver.end_epoch(curves, validation)
+                if is_last or fault is not None:
+                    saver.wait()
+        if fault is not None:
+            raise fault
 
     def _validation_point(self, is_last: bool) -> Measures:
-        """This epoch's point on the validation curves. Only the last uses every identity."""
+        """This epoch's point on the validation curves. Only the last uses every identity.
+
+        It is empty on all ranks but the first.
+        """
         if (validation := self._data.evaluation.get(VALIDATION)) is None:
             return {}
         if not is_last and isinstance(validation.protocol, AllPairs):
@@ -177,40 +192,56 @@ class _Run:
             validation = replace(validation, images=sample)
         embeddings = self._embed(validation.images)
         labels, scorer = validation.images.labels, block_scorer(self._worker)
-        scored = validation.protocol.score(embeddings, labels, validation.fmr, scorer)
+        scored = validation.protocol.score_together(
+            self._ranks, embeddings, labels, validation.fmr, scorer
+        )
         if is_last:
             self._validation, self._validation_scores = embeddings, scored
+        if scored is None:
+            return {}
         measures = scored.measure()
         return {"target_fmr": validation.fmr} | {n: measures[n] for n in METRICS if n in measures}
 
     def _embeddings(self, images: ImageSet) -> Embeddings:
-        """Read the set's stored embeddings, or compute and store them."""
-        job, seen = self._job, images.pixels_id
+        """Read the set's stored embeddings, or compute and store them. All ranks get them."""
+        job, ranks, seen = self._job, self._ranks, images.pixels_id
         if registry.routes_by_group(job.recipe.settings["adapter"]):
             seen = digest(images.fingerprint, images.labels.group_names)
         name = embeddings_name(job.epoch, revisions.revised(seen, embedding=revisions.EMBEDDING))
-        with suppress(DamagedRecordError):
-            return np.load(io.BytesIO(self.folder.read(name)))
+        stored = None
+        if ranks.is_first:
+            with suppress(DamagedRecordError):
+                stored = np.load(io.BytesIO(self.folder.read(name)))
+        if ranks.from_first(stored is not None):
+            return ranks.joined(stored)
         embeddings = self._validation
         if embeddings is None or images is not self._data.evaluation[VALIDATION].images:
             embeddings = self._embed(images)
-        np.save(file := io.BytesIO(), embeddings)
-        self.folder.write_embeddings(name, file.getvalue())
+        if ranks.is_first:
+            np.save(file := io.BytesIO(), embeddings)
+            self.folder.write_embeddings(name, file.getvalue())
         return embeddings
 
     def _embed(self, images: ImageSet) -> Embeddings:
-        reference, worker = self._job.reference, self._worker
+        reference, worker, ranks = self._job.reference, self._worker, self._ranks
         if isinstance(reference, SavedModel) and reference.fingerprint in self._frozen_models:
             shared = FrozenEmbeddings(reference, self._data, worker, self._files)
-            return shared.plain_and_mirrored(images).sum(0).numpy()
+            return self._of_first(shared.plain_and_mirrored(images).sum(0).numpy())
         if reference is not None:
-            return reference_embeddings(reference, images, worker)
+            return reference_embeddings(reference, images, worker, ranks)
         if self._backbone is None:
             self._backbone = self._load_backbone()
             compile_blocks(self._backbone.blocks(), self._worker)
         if frozen := frozen_embeddings(self._job.recipe.settings, self._data, worker, self._files):
-            return frozen.embed(self._backbone, images)
-        return embed(self._backbone, images, worker)
+            return self._of_first(frozen.embed(self._backbone, images))
+        return embed_together(self._backbone, images, worker, ranks)
+
+    def _of_first(self, embeddings: Embeddings) -> Embeddings:
+        """For a frozen model, whose work the ranks share through its stored chunks.
+
+        Their devices may round differently, and all must score what the first one stores.
+        """
+        return self._ranks.joined(embeddings if self._ranks.is_first else None)
 
     def _check_source(self) -> None:
         recipe = self._job.recipe

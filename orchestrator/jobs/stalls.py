@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from orchestrator.jobs.heartbeat import DONE, Heartbeat
+from orchestrator.jobs.heartbeat import Heartbeat
 from orchestrator.store.failure import Failure
-from trainers.pulse import TRAINING
+from trainers.pulse import TRAINING, WAITING
 
 # Polling for something that never comes takes less than this, however long it goes on.
 _THREAD_CPU_SECONDS_OF_WORK = 0.5
@@ -31,15 +31,16 @@ class StallWatch:
     def look(self, heartbeats: Mapping[int, Heartbeat], seconds: float) -> Failure | None:
         """`seconds` have passed since the last look. Returns the stall, if there is one."""
         before, self.latest = self.latest, self.latest | dict(heartbeats)
-        active = {rank: beat for rank, beat in self.latest.items() if beat.activity != DONE}
-        if not active:
+        if not (active := self.latest):
             return None
         for rank, beat in active.items():
             self._silent[rank] = self._silent[rank] + seconds if beat == before.get(rank) else 0
         working = {r: beat for r, beat in active.items() if self._works(r, before.get(r), beat)}
         self._at_work |= working
-        # While one rank scores, the others only wait for it in their next step, however busily.
-        awaited = {rank for rank, beat in active.items() if beat.activity != TRAINING} or active
+        # While one rank does other work, those in a step only wait for it, however busily.
+        awaited = {
+            rank for rank, beat in active.items() if beat.activity not in (TRAINING, WAITING)
+        } or active
         self._idle = 0 if any(rank in working for rank in awaited) else self._idle + seconds
         is_stuck = all(
             rank in before and self._is_stuck(before[rank], beat) for rank, beat in active.items()
@@ -63,7 +64,9 @@ class StallWatch:
         return is_busy or in_thread >= _THREAD_CPU_SECONDS_OF_WORK
 
     def _verdict(self, active: Mapping[int, Heartbeat]) -> Failure | None:
-        first = active[min(active)]
+        # A rank that waits for another is not the one that holds the job up.
+        holding = {r: beat for r, beat in active.items() if beat.activity != WAITING} or active
+        first = holding[min(holding)]
         step_limit = max(_LIMITS_FOR_A_BUSY_STEP * self._limit, _LONGEST_STEPS * first.longest_step)
         silent = [rank for rank in active if self._silent[rank] > self._limit / 2]
         if max(self._silent[rank] for rank in active) > self._limit or (
@@ -72,7 +75,7 @@ class StallWatch:
             what, suspects = "its worker gave no sign of life", [active[rank] for rank in silent]
         elif self._idle > self._limit or self._stuck > step_limit:
             what = f"it stood still while {first.activity}, in {first.place},"
-            suspects = list(active.values())
+            suspects = list(holding.values())
         else:
             return None
         minutes = max(self._idle, self._stuck, *(self._silent[rank] for rank in active)) / 60

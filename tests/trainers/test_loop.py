@@ -15,7 +15,8 @@ from tests.trainers.support import (
     watch_embeddings,
 )
 from trainers.assembly import Assembly
-from trainers.embed import DivergedError, block_scorer, embed
+from trainers.device_scores import block_scorer
+from trainers.embed import DivergedError, embed
 from trainers.worker import Worker
 
 STEPS = len(TRAIN_IMAGES) // 24
@@ -156,7 +157,7 @@ def test_a_gpu_trains_embeds_and_scores(precision, dtype):
     training = assert_learns(dtype, device=gpu, precision=precision)
     features = embed(training.backbone, TRAIN_IMAGES, training.worker)
     np.testing.assert_allclose(
-        block_scorer(Worker(gpu))(features, features), features @ features.T, atol=1e-3
+        block_scorer(Worker(gpu))(features, features).whole(), features @ features.T, atol=1e-3
     )
     assert math.isfinite(make_training(EVERYTHING, device=gpu).run_epoch()["loss"])
 

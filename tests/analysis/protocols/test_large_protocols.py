@@ -111,7 +111,7 @@ def test_rank_one_follows_post_processing(search):
 
 @pytest.mark.parametrize("decimals", [2, 7])
 def test_blocks_larger_than_a_part_reduce_as_one_sorted_list_does(monkeypatch, decimals):
-    monkeypatch.setattr("analysis.measures.scores._CACHED", 64)
+    monkeypatch.setattr("analysis.measures.block_scores._CACHED", 64)
     identity = np.arange(200) // 10
     rows = unit_rows(faces(identity)).astype(np.float32)
     cosines, (left, right) = (rows @ rows.T).round(decimals), np.triu_indices(200, 1)

@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
-from orchestrator.jobs.heartbeat import Channel
+from orchestrator.jobs.heartbeat import Channel, Heartbeat
 from orchestrator.jobs.stalls import StallWatch
 from orchestrator.store.files import Files
 from testbed.processes import end_tree, wait_until
+from trainers.pulse import WAITING
 
 # Does whatever the file `do` names, until that file names something else.
 WORKER = """
@@ -112,6 +113,23 @@ def test_ranks_that_wait_for_one_that_never_starts_are_not_blamed(running):
     watch = StallWatch(3, ranks=2, on_gpu=False)
     stall = next(filter(None, (watch.look(next_beat(channel), 60) for _ in range(12))))
     assert "did not start" in stall.message and not stall.nodes
+
+
+@pytest.mark.parametrize("cpu_seconds", [0, 60])
+def test_a_rank_that_waits_stalls_only_with_the_one_it_waits_for(cpu_seconds):
+    def beats(minute):
+        busy = minute * cpu_seconds
+        return {
+            0: Heartbeat("a", 1, 0, 60 * minute, WAITING, 0, 0, 0, 0, 0, "wait"),
+            1: Heartbeat("b", 2, 0, 60 * minute, "scoring", 0, 0, 0, busy, busy, "read"),
+        }
+
+    watch = StallWatch(3, ranks=2, on_gpu=False)
+    stall = [watch.look(beats(minute), 60) for minute in range(12)][-1]
+    if cpu_seconds:
+        assert stall is None
+    else:
+        assert stall.nodes == ["b"] and "while scoring, in read" in stall.message
 
 
 def test_a_frozen_worker_is_a_stall_and_ends_itself_once_revoked(running):
