@@ -29,7 +29,8 @@ class FastPath:
         self._recipe, self._workspace = job.recipe, workspace
         self._tuned = self.worker = worker
         self._paths, self._path = [PLAIN], PLAIN
-        self._is_proven = True
+        # Whether the paths have been compared, and whether this job has yet to try that.
+        self._is_proven, self._needs_check = True, False
         # The trial's own verdict, until it is known whether the path or the recipe has failed.
         self._doubt: Verdict | None = None
         self._notices: list[str] = []
@@ -43,7 +44,8 @@ class FastPath:
         self._verdicts = Verdicts(workspace.files, job.recipe, classes, worker)
         of_kind = self._verdicts.read(self._verdicts.of_kind)
         self._doubt = self._verdicts.read(self._verdicts.of_trial)
-        self._is_proven = bool(of_kind or self._doubt)
+        self._is_proven = bool(of_kind or (self._doubt and self._doubt.holds_elsewhere))
+        self._needs_check = not self._is_proven
         for verdict in filter(None, (of_kind, self._doubt)):
             self._follow(verdict)
 
@@ -63,9 +65,9 @@ class FastPath:
         If no verdict is stored, the paths are first compared from the training's weights.
         """
         before = self._path
-        if not self._is_proven:
-            self._is_proven = True
+        if self._needs_check and self._path != PLAIN:
             self._prove(training)
+            self._needs_check = False
         self.agree()
         return self._path == before
 
@@ -86,10 +88,13 @@ class FastPath:
                 if failure.cause == "out_of_memory" and self._doubt.error:
                     raise EarlierError(self._doubt.error) from error
             return False
-        notice = step_down_notice(self._path, f"in training ({reason_of(error)})")
+        when = "before it could be checked" if self._needs_check else "in training"
+        notice = step_down_notice(self._path, f"{when} ({reason_of(error)})")
         self._follow(Verdict(self._paths[self._paths.index(self._path) - 1], [notice]))
-        self._is_proven = True
-        self._doubt = Verdict(self._path, self._notices, "" if lacks_room else failure.message)
+        # The first error decides, since the path that it cost may since have passed the check.
+        is_kinds = self._is_proven and (self._doubt is None or self._doubt.holds_elsewhere)
+        message = "" if lacks_room else failure.message
+        self._doubt = Verdict(self._path, self._notices, message, holds_elsewhere=is_kinds)
         self._verdicts.write(self._verdicts.of_trial, self._doubt)
         # The other ranks are waiting in a collective, and no message can reach them there.
         if self.worker.count > 1 or not device_works(self.worker.device):
@@ -97,9 +102,13 @@ class FastPath:
         return True
 
     def has_trained(self) -> None:
-        """A lower path got past the trial's failure, so that was not the recipe's."""
+        """A lower path got past the trial's failure, so that was not the recipe's.
+
+        The kind steps down too, but only if its paths had been compared when the trial failed.
+        """
         if self._doubt and self.worker.is_first:
-            self._verdicts.write(self._verdicts.of_kind, replace(self._doubt, error=""))
+            if self._doubt.holds_elsewhere:
+                self._verdicts.write(self._verdicts.of_kind, replace(self._doubt, error=""))
             self._verdicts.forget_trial()
 
     def _prove(self, training: Training) -> None:
@@ -113,6 +122,7 @@ class FastPath:
             if verdict.holds_elsewhere:
                 # The kind's verdict is this hardware's own, whatever the other ranks can use.
                 self._verdicts.write(self._verdicts.of_kind, verdict)
+            self._is_proven = verdict.holds_elsewhere
             self._follow(verdict)
         if not device_works(self.worker.device):
             raise MachineError(f"{STEPS_DOWN}: its check left the GPU unusable in this process")

@@ -33,7 +33,8 @@ class Verdict:
     notices: list[str]
     # In a trial's verdict: the error that the path above ended in.
     error: str = ""
-    # Not where compiling failed: this node alone may lack a compiler, or room for its files.
+    # Not where compiling failed: this node alone may lack a compiler, or room for its files. Nor
+    # for a trial's error on paths that had not been compared, which says nothing of any of them.
     holds_elsewhere: bool = True
 
 

@@ -23,6 +23,7 @@ from tests.orchestrator.support import small_study
 from tests.support import run_two_ranks
 from tests.trainers.speed.support import RecordedOperations
 from trainers.errors import MachineError
+from trainers.loop import Training
 from trainers.pulse import Pulse
 from trainers.speed.rehearsal import Rehearsal
 from trainers.worker import Worker
@@ -223,6 +224,58 @@ def test_a_bug_in_the_recipe_is_reported_and_counts_against_no_path(study, in_ch
         run(study(), **GRAPHED, **AUTO_BF16)
     epoch = run(study(), **GRAPHED, **AUTO_BF16)
     assert epoch.hardware.endswith("CUDA graph") and not epoch.notices
+
+
+def failing_once(place):
+    """An error that has nothing to do with any path, before the check or as it is set up."""
+    owner = {"before": Training, "during": Rehearsal}[place]
+    errors, build = [RuntimeError("by chance")], owner.__init__
+
+    def unsteady(*arguments, **options):
+        if errors:
+            raise errors.pop()
+        build(*arguments, **options)
+
+    return mock.patch.object(owner, "__init__", unsteady)
+
+
+@pytest.mark.parametrize("place", ["before", "during"])
+def test_an_error_ahead_of_any_comparison_costs_only_its_own_trial_a_path(study, place):
+    with failing_once(place):
+        epoch = run(study("epochs=1"), **GRAPHED)
+    assert epoch.hardware == "1 x CPU, float32, compiled"
+    assert "before it could be checked (by chance)" in epoch.notices[0]
+    with never_rehearsing():
+        later = run(study(), **GRAPHED)
+    assert later.hardware.endswith("CUDA graph") and not later.notices
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("place", ["before", "during"])
+def test_the_path_below_such_an_error_is_still_checked(study, place, restarts):
+    with failing_once(place), stand_ins(wrong_backward):
+        if restarts:
+            with (
+                mock.patch("orchestrator.jobs.fast_path.device_works", return_value=False),
+                pytest.raises(MachineError),
+            ):
+                run(study("epochs=1"), **GRAPHED)
+        assert run(study("epochs=1"), **GRAPHED).hardware == "1 x CPU, float32"
+
+
+def test_a_check_that_always_fails_leaves_the_plain_path_and_no_verdict(study):
+    with mock.patch.object(Rehearsal, "__init__", side_effect=RuntimeError("broken")):
+        assert run(study("epochs=1"), **GRAPHED).hardware == "1 x CPU, float32"
+    assert not verdicts(study())
+
+
+def test_a_check_that_compared_nothing_lets_no_later_error_speak_for_the_kind(study):
+    with (
+        failing(lambda training, _: is_rehearsal(training), torch.OutOfMemoryError()),
+        failing(lambda training, _: training.replay and not is_rehearsal(training)),
+    ):
+        assert run(study("epochs=1"), **GRAPHED).hardware == "1 x CPU, float32, compiled"
+    assert not verdicts(study())
 
 
 def test_a_bug_is_not_hidden_by_float32_running_out_of_memory(study):
