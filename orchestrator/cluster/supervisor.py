@@ -26,6 +26,8 @@ _SECONDS_BETWEEN_LOOKS = 2
 # After a longer gap it is the driver that stood still, perhaps suspended along with its workers.
 _LONGEST_GAP = 30
 _SECONDS_UNTIL_QUEUE_IS_NAMED = 300
+# Well over the time that new workers take to start.
+_SECONDS_UNTIL_WORKERS_GIVE_WAY = 180
 
 log = logging.getLogger("fairsweep")
 
@@ -73,6 +75,22 @@ class Supervisor:
         (channel := attempt.channel(self._files)).open()
         self.running[key] = _Running(attempt, channel, watch)
         return attempt
+
+    def key_of(self, attempt: str) -> str | None:
+        """By the attempt's id. None if it has ended, or was given up."""
+        return next((key for key, each in self.running.items() if each.attempt.id == attempt), None)
+
+    def follow(self, key: str) -> Attempt | None:
+        """End an attempt that has succeeded, and start the next on its workers if they suit it."""
+        done, room, now = self.running[key].attempt, self._room, time.monotonic()
+        self.ended(key, None)
+        if (done.request, done.avoided) != (room.request, room.avoided):
+            return None
+        # An attempt that waits in Ray's queue gets room only when some workers end.
+        queued = (each.began for each in self.running.values() if not each.watch.latest)
+        if now - min(queued, default=now) > _SECONDS_UNTIL_WORKERS_GIVE_WAY:
+            return None
+        return self.start(key)
 
     def ended(self, key: str, failure: Failure | None) -> None:
         # An attempt that was given up has been reported already.

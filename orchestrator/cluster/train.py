@@ -1,4 +1,4 @@
-"""Runs a job on the workers of a Ray Train `TorchTrainer`."""
+"""Runs a job, and those that the driver hands them after it, on a `TorchTrainer`'s workers."""
 
 import re
 import tempfile
@@ -11,7 +11,8 @@ from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from orchestrator.cluster.attempt import Attempt, lost_worker, run_rank
+from orchestrator.cluster.attempt import Attempt, free_gpu, lost_worker, run_rank
+from orchestrator.cluster.handover import latest_attempt, next_attempt
 from orchestrator.cluster.nodes import not_on
 from orchestrator.cluster.process_group import meeting_point
 from orchestrator.jobs.heartbeat import Channel
@@ -38,13 +39,14 @@ class _OwnRendezvousConfig(TorchConfig):
         return _NoRendezvous
 
 
-def run_with_train(attempt: Attempt, workspace: Workspace) -> Failure | None:
+def run_with_train(attempt: Attempt, workspace: Workspace, desk: str) -> Failure | None:
+    """How the last of the trainer's attempts ended. Any failure makes an attempt the last."""
     request = attempt.request
     # Train gets a new folder each time, or it would silently resume an earlier run.
     with tempfile.TemporaryDirectory(prefix="fairsweep-", ignore_cleanup_errors=True) as scratch:
         trainer = TorchTrainer(
             _run_on_worker,
-            train_loop_config={"attempt": attempt, "workspace": ray.put(workspace)},
+            train_loop_config={"attempt": attempt, "workspace": ray.put(workspace), "desk": desk},
             torch_config=_OwnRendezvousConfig(),
             # mypy sees the classes of Train's first version, which Ray replaces as it is imported.
             scaling_config=ray.train.ScalingConfig(  # type: ignore[call-arg]
@@ -65,7 +67,8 @@ def run_with_train(attempt: Attempt, workspace: Workspace) -> Failure | None:
         try:
             trainer.fit()
         except ray.train.TrainingFailedError as error:
-            return _failure_of(error, attempt.channel(workspace.files))
+            latest = latest_attempt(desk, attempt.id)
+            return _failure_of(error, Channel(workspace.files, latest, request.workers))
     return None
 
 
@@ -76,8 +79,13 @@ def _run_on_worker(config: dict[str, Any]) -> None:
         return broadcast_from_rank_zero(meeting_point() if rank == 0 else "")
 
     meet = agree_where_to_meet if attempt.request.workers > 1 else None
-    if failure := run_rank(attempt, ray.get(config["workspace"]), get_device(), rank, meet):
-        raise _JobFailedError(failure)
+    workspace, device = ray.get(config["workspace"]), get_device()
+    while attempt is not None:
+        if failure := run_rank(attempt, workspace, device, rank, meet):
+            raise _JobFailedError(failure)
+        free_gpu(device)
+        # The process group lasts, so the workers need not meet again.
+        attempt, meet = next_attempt(config["desk"], attempt), None
 
 
 def _failure_of(error: Exception, channel: Channel) -> Failure:

@@ -2,11 +2,12 @@
 
 Tune places and watches the jobs, and decides nothing: its searcher hands out whatever the
 supervisor has next. Its own snapshots are never restored, because they lag behind the records.
+Under Ray Train, one of Tune's trials is one `TorchTrainer`, which runs job after job.
 """
 
-import gc
 import logging
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 
-from orchestrator.cluster.attempt import Attempt, lost_worker, run_rank
+from orchestrator.cluster.attempt import Attempt, free_gpu, lost_worker, run_rank
 from orchestrator.cluster.capacity import make_request, uses_train
 from orchestrator.cluster.connect import connect, environment, is_private
 from orchestrator.cluster.first_nodes import first_nodes
+from orchestrator.cluster.handover import Handover
 from orchestrator.cluster.nodes import not_on, only_on, own_node
 from orchestrator.cluster.preflight import unfit_nodes
 from orchestrator.cluster.room import Room
@@ -40,6 +42,8 @@ _TUNE_SETTINGS = {
     # The searcher limits how many run at once, and follows the cluster as it changes.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
+# For a trainer to end once it has been let go. Tune would otherwise cut its clean-up short.
+_SECONDS_TO_END = 60
 
 log = logging.getLogger("fairsweep")
 
@@ -82,8 +86,9 @@ def _run_tuner(bridge: "_Bridge", workspace: Workspace, scratch: str) -> None:
             bundle, where = {"memory": 1 << 20}, only_on(driver_node)
         return tune.PlacementGroupFactory([bundle], bundle_label_selector=[where])
 
+    trial = tune.with_parameters(_trial, workspace=workspace, desk=bridge.handover.name)
     tune.Tuner(
-        tune.with_resources(tune.with_parameters(_trial, workspace=workspace), placement),
+        tune.with_resources(trial, placement),
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(bridge),
             num_samples=-1,
@@ -100,23 +105,21 @@ def _run_tuner(bridge: "_Bridge", workspace: Workspace, scratch: str) -> None:
     ).fit()
 
 
-def _trial(config: dict[str, Any], workspace: Workspace) -> dict[str, Any]:
-    """Tune's trainable: runs one job in this actor, or under Ray Train."""
+def _trial(config: dict[str, Any], workspace: Workspace, desk: str) -> dict[str, Any]:
+    """Tune's trainable: runs one job in this actor, or starts Ray Train with it."""
     attempt: Attempt = config["attempt"]
     if attempt.request.uses_train:
         from orchestrator.cluster.train import run_with_train
 
-        return {"failure": run_with_train(attempt, workspace)}
+        return {"failure": run_with_train(attempt, workspace, desk)}
     on_gpu = bool(attempt.request.gpus)
-    failure = run_rank(attempt, workspace, torch.device("cuda" if on_gpu else "cpu"))
+    device = torch.device("cuda" if on_gpu else "cpu")
+    failure = run_rank(attempt, workspace, device)
     if failure and (failure.cause == "machine" or (on_gpu and failure.cause == "error")):
         # After a CUDA error every later call in the process fails too. Raising discards the actor.
         tune.report({"failure": failure})
         raise RuntimeError(failure.message)
-    if on_gpu:
-        # A compiled block refers to itself, so only the collector frees its weights.
-        gc.collect()
-        torch.cuda.empty_cache()
+    free_gpu(device)
     # Any other failure is returned, since a new actor takes seconds to start.
     return {"failure": failure}
 
@@ -129,6 +132,29 @@ class _Bridge:
         self.is_finished = False
         # The trials that Tune has yet to see end. The supervisor may have given them up.
         self.open_trials: set[str] = set()
+        self.handover = Handover()
+        # When the trials were let go whose trainers are now ending.
+        self._let_go: dict[str, float] = {}
+
+    def ended(self, trial_id: str, failure: Failure | None) -> None:
+        self.open_trials.discard(trial_id)
+        self._let_go.pop(trial_id, None)
+        self.supervisor.ended(trial_id, failure)
+
+    def hand_over(self) -> None:
+        """Give each trainer that has finished its attempt another, or let it go."""
+        while finished := self.handover.finished():
+            following = None
+            if trial_id := self.supervisor.key_of(finished):
+                following = self.supervisor.follow(trial_id)
+                if following is None:
+                    self._let_go[trial_id] = time.monotonic()
+            self.handover.answer(finished, following)
+
+    @property
+    def is_busy(self) -> bool:
+        is_ending = any(time.monotonic() - at < _SECONDS_TO_END for at in self._let_go.values())
+        return is_ending or bool(self.supervisor.running)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # Tune pickles its searcher and callbacks into snapshots that nothing reads.
@@ -146,8 +172,10 @@ class _Searcher(tune.search.Searcher):
         bridge = self._bridge
         if attempt := bridge.supervisor.start(trial_id):
             bridge.open_trials.add(trial_id)
+            if attempt.request.uses_train:
+                bridge.handover.open()
             return {"attempt": attempt}
-        bridge.is_finished = not bridge.supervisor.running
+        bridge.is_finished = not bridge.is_busy
         return self.FINISHED if bridge.is_finished else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -194,7 +222,6 @@ class _Watcher(TrialProgressCallback):
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         # Only here does an exception end the sweep. In the two above, Tune would swallow it.
         while self._ended:
-            trial_id, failure = self._ended.popitem()
-            self._bridge.open_trials.discard(trial_id)
-            self._bridge.supervisor.ended(trial_id, failure)
+            self._bridge.ended(*self._ended.popitem())
+        self._bridge.hand_over()
         self._bridge.supervisor.tick()
