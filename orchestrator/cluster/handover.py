@@ -97,14 +97,16 @@ class Handover:
 
 def next_attempt(desk: str, done: "Attempt") -> "Attempt | None":
     """For a worker: it waits for the other ranks, and for the driver."""
-    parcel = None
-    with suppress(*_DESK_IS_GONE):
-        parcel = ray.get(ray.get_actor(desk).ask.remote(done.id, done.request.workers))
+    try:
+        call: Any = ray.get_actor(desk).ask.remote(done.id, done.request.workers)
+        parcel: Any = ray.get(call)
+    except _DESK_IS_GONE:
+        return None
     return None if parcel is None else cloudpickle.loads(parcel)
 
 
 def latest_attempt(desk: str, first: str) -> str:
     """The id of the attempt that a trainer has come to, from that of the one it began with."""
     with suppress(*_DESK_IS_GONE):
-        return ray.get(ray.get_actor(desk).latest.remote(first))
+        return str(ray.get(ray.get_actor(desk).latest.remote(first)))
     return first

@@ -1,6 +1,7 @@
 """The embeddings of a system that was trained elsewhere."""
 
 from analysis.protocols.base import Embeddings
+from trainers.backbones.base import Embedder
 from trainers.data.image_set import ImageSet
 from trainers.embed import embed_together
 from trainers.ranks import Ranks
@@ -18,6 +19,10 @@ def reference_embeddings(
     """All ranks call it."""
     if isinstance(reference, EmbeddingsTable):
         return ranks.joined(reference.embeddings(images) if ranks.is_first else None)
-    backbone = load_backbone(reference, worker)
+    return embed_together(reference_backbone(reference, worker), images, worker, ranks)
+
+
+def reference_backbone(model: SavedModel, worker: Worker) -> Embedder:
+    backbone = load_backbone(model, worker)
     compile_blocks(backbone.blocks(), worker)
-    return embed_together(backbone, images, worker, ranks)
+    return backbone

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from orchestrator.jobs.job import Workspace
-from orchestrator.jobs.reference import reference_embeddings
+from orchestrator.jobs.reference import reference_backbone
 from search_spaces.study import Study
 from trainers import registry
 from trainers.backbones.pretrained import source_of
+from trainers.embed import embed
 from trainers.loop import Training
 from trainers.recipe import Recipe, is_frozen
 from trainers.saved.models import SavedModel
@@ -55,7 +56,7 @@ def time_sample(sample: Sample, workspace: Workspace, worker: Worker) -> str:
     else:
         images = next(iter(workspace.data.evaluation.values())).images
         images, began = images.take(np.arange(len(images))[:_IMAGES_TO_EMBED]), time.perf_counter()
-        reference_embeddings(sample.work, images, worker)
+        embed(reference_backbone(sample.work, worker), images, worker)
         seconds = time.perf_counter() - began
         done = (
             f"{sample.name}'s model loaded, and embedded {len(images)} images, in {seconds:.1f} s"

@@ -164,7 +164,7 @@ class Resources(FileModel):
     Default: 1, or beside a GPU its share of the node's cores, up to 8
     """
     launcher: Literal["auto", "train", "inline"] = "auto"
-    """`train` runs each trial in a Ray Train `TorchTrainer`, and `inline` in a reused Ray Tune
+    """`train` runs trials on the workers of a Ray Train `TorchTrainer`, and `inline` in a Ray Tune
     actor. `auto` takes `train` for several workers or a whole GPU.
     """
     precision: Precision = "auto"

@@ -7,11 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from orchestrator.store.files import Files
+from orchestrator.store.trial_folder import TrialFolder
 from tests.orchestrator.jobs.test_checkpoints import state_of
 from tests.orchestrator.jobs.two_scorers import jobs_of, study_of
 from tests.orchestrator.support import train
 from tests.support import run_two_ranks
 from tests.trainers.saved.support import AS_INSIGHTFACE, Graph
+from trainers.embed import embed
+from trainers.saved.models import describe_model, load_backbone
+from trainers.worker import Worker
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +38,10 @@ def stored(study, pattern):
     return {path.relative_to(trials): path for path in trials.glob(f"*/{pattern}")}
 
 
-@pytest.mark.parametrize("case", ["trained", "frozen"])
-def test_one_worker_gets_the_same_results_from_the_same_weights(folder, case):
+@pytest.mark.parametrize(
+    ("case", "scorings"), [("trained", [6]), ("frozen", [1, 1]), ("reference", [1, 1])]
+)
+def test_one_worker_gets_the_same_results_from_the_same_weights(folder, case, scorings):
     study = study_of(folder, folder, case)
     jobs = jobs_of(study)
 
@@ -44,40 +51,38 @@ def test_one_worker_gets_the_same_results_from_the_same_weights(folder, case):
             path.unlink()
         return contents
 
-    def results():
-        assert [train(job, study) for job in jobs] == [None] * len(jobs)
-        return [state_of(study, job).measures for job in jobs]
-
     together = [state_of(study, job).measures for job in jobs]
-    # Two sets, each raw and under three post-processings.
-    assert [len(measures) for measures in together] == [8, 8]
+    assert [len(measures) for measures in together] == scorings
     evidence = take_away("evidence/*")
     take_away("metrics/*")
-    np.testing.assert_equal(results(), together)
+    assert [train(job, study) for job in jobs] == [None] * len(jobs)
+    np.testing.assert_equal([state_of(study, job).measures for job in jobs], together)
     assert stored(study, "evidence/*").keys() == evidence.keys()
     for name, path in stored(study, "evidence/*").items():
         ours, theirs = (dict(np.load(io.BytesIO(b))) for b in (path.read_bytes(), evidence[name]))
         np.testing.assert_equal(ours, theirs)
 
-    embeddings = take_away("embeddings/*.npy")
-    take_away("embeddings/*"), take_away("metrics/*"), results()
-    assert len(embeddings) == 4
-    for name, content in embeddings.items():
-        # One worker's batches are twice as large, which may round otherwise.
-        alone = np.load(Path(study.output, "trials", name))
-        np.testing.assert_allclose(np.load(io.BytesIO(content)), alone, rtol=1e-4, atol=1e-4)
+    for job in jobs:
+        TrialFolder(Files(study.output), job.recipe.id).write_recipe(job.recipe, case)
+        trial = Path(study.output, "trials", job.recipe.id)
+        network = load_backbone(job.reference or describe_model(trial), Worker())
+        for each in study.data.evaluation.values():
+            (path,) = trial.glob(f"embeddings/*{each.images.pixels_id}.npy")
+            # Batches of another size may round otherwise.
+            alone = embed(network, each.images, Worker())
+            np.testing.assert_allclose(np.load(path), alone, rtol=1e-4, atol=1e-4)
 
 
 def test_the_ranks_share_the_work_and_only_the_first_writes(folder):
     first, second = seen(folder, "trained")
     sets = study_of(folder, folder, "trained").data.evaluation
     validation, test = (len(sets[name].images) for name in ("validation", "unseen"))
-    # Validation after each of two epochs and for the reference, and the test set for both.
-    assert first["images"] + second["images"] == 3 * validation + 2 * test
+    # Validation is embedded after each of two epochs.
+    assert first["images"] + second["images"] == 2 * validation + test
     for each in (first, second):
-        assert each["images"] > validation and each["blocks"] and each["assessed"]
+        assert each["images"] > validation / 2 and each["blocks"] and each["assessed"]
         assert each["failure"] is None
-    assert first["assessed"] + second["assessed"] == 16
+    assert first["assessed"] + second["assessed"] == 6
     assert first["writes"] and not second["writes"]
 
 

@@ -24,17 +24,19 @@ from trainers import embed
 from trainers.ranks import OtherRankError
 from trainers.worker import Worker
 
-POSTPROCESS = [{"name": "dam_like", "neighbours": count} for count in (2, 3, 4)]
+POSTPROCESS = [{"name": "dam_like", "neighbours": count} for count in (2, 3)]
 
 
 def study_of(own, folder, case, *overrides):
-    keys = {"output": str(folder / case)}
-    if case in ("trained", "frozen"):
-        model = str(folder / "theirs.onnx")
-        keys |= {"references": {"Theirs": model}, "postprocess": POSTPROCESS}
+    keys = {"output": str(folder / case), "trial": SMALL["trial"] | {"image_size": 8}}
+    model = str(folder / "theirs.onnx")
+    if case == "trained":
+        keys["postprocess"] = POSTPROCESS
+    if case in ("frozen", "reference"):
+        keys |= {"references": {"Theirs": model}, "data": SMALL["data"] | {"test": {}}}
     if case == "frozen":
         backbone = {"name": "pretrained", "model": model, "frozen": True}
-        keys["trial"] = SMALL["trial"] | {"backbone": backbone, "image_size": 8}
+        keys["trial"]["backbone"] = backbone
     return small_study(own, *overrides, **keys)
 
 
@@ -81,14 +83,17 @@ def main(rank, folder, _):
         distributed.barrier()
 
     def on(ranks, owner, name, effect):
-        return mock.patch.object(owner, name, mock.Mock(side_effect=effect)) if rank in ranks else None
+        return (
+            mock.patch.object(owner, name, mock.Mock(side_effect=effect)) if rank in ranks else None
+        )
 
     run("trained")
     run("frozen")
+    run("reference")
     if rank == 0:
         shutil.copytree(folder / "trained", folder / "copy")
     distributed.barrier()
-    run("another fmr", study=study_of(own, folder, "trained", "fmr=0.2", f"output={folder}/copy"))
+    run("another fmr", study=study_of(own, folder, "copy", "fmr=0.2"))
 
     unreadable = OSError("0.png cannot be read")
     run("bad image", on([1], embed, "Pixels", unreadable))

@@ -23,6 +23,7 @@ from tests.orchestrator.support import (
     run_planner,
 )
 from tests.trainers.data.support import face_names, write, write_faces
+from trainers.ranks import Ranks
 from trainers.worker import Worker
 
 NAMES = face_names(people=30, images=3)
@@ -91,11 +92,11 @@ def test_a_table_is_matched_as_label_tables_are_and_known_by_its_content(load, t
     images = study.data.evaluation["faces"].images
     names = [images.source.name(row) for row in images.rows]
     expected = np.stack(vectors(1.2).set_index("path")["embedding"][names])
-    found = reference_embeddings(same, images, Worker())
+    found = reference_embeddings(same, images, Worker(), Ranks(Worker()))
     assert np.allclose(found * np.linalg.norm(expected, axis=1, keepdims=True), expected, atol=1e-5)
     vectors(0.6).to_parquet(tmp_path / "same.parquet")
     with pytest.raises(OSError, match="has changed"):
-        reference_embeddings(same, images, Worker())
+        reference_embeddings(same, images, Worker(), Ranks(Worker()))
 
 
 def with_row(embedding):
