@@ -1,5 +1,6 @@
 """One attempt at a job, and what each of its workers does with it."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from orchestrator.store.failure import ENDED_FOR_MEMORY, Failure, is_broken_conn
 from orchestrator.store.files import Files
 from trainers.errors import MachineError
 from trainers.pulse import Pulse
+from trainers.ranks import OtherRankError
 from trainers.worker import Worker
 
 
@@ -72,12 +74,23 @@ def run_rank(
             if agree_where_to_meet is not None:
                 join_group(worker, agree_where_to_meet())
             run_job(attempt.job, workspace, worker)
+    except OtherRankError:
+        # Ray reports only the first error that it sees, which must be that of the rank at fault.
+        return None
     except Exception as error:
         failure = as_failure(error)
         # A broken connection is most likely the fault of the other end.
         is_here = failure.cause == "machine" and not is_broken_connection(failure.message)
         return replace(failure, nodes=[node] if is_here and not failure.steps_down else [])
     return None
+
+
+def free_gpu(device: torch.device) -> None:
+    """Call it between the jobs of one process."""
+    if device.type == "cuda":
+        # A compiled block refers to itself, so only the collector frees its weights.
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def _check_node(attempt: Attempt, channel: Channel, device: torch.device) -> None:

@@ -15,7 +15,7 @@ from analysis.errors import name_some
 from orchestrator.cluster.attempt import Attempt
 from orchestrator.cluster.nodes import only_on
 from orchestrator.cluster.room import Room
-from orchestrator.jobs.heartbeat import DONE, Channel, Heartbeat
+from orchestrator.jobs.heartbeat import Channel, Heartbeat
 from orchestrator.jobs.job import Job
 from orchestrator.jobs.node_checks import Needs
 from orchestrator.jobs.stalls import StallWatch
@@ -26,6 +26,8 @@ _SECONDS_BETWEEN_LOOKS = 2
 # After a longer gap it is the driver that stood still, perhaps suspended along with its workers.
 _LONGEST_GAP = 30
 _SECONDS_UNTIL_QUEUE_IS_NAMED = 300
+# Well over the time that new workers take to start.
+_SECONDS_UNTIL_WORKERS_GIVE_WAY = 180
 
 log = logging.getLogger("fairsweep")
 
@@ -74,6 +76,22 @@ class Supervisor:
         self.running[key] = _Running(attempt, channel, watch)
         return attempt
 
+    def key_of(self, attempt: str) -> str | None:
+        """By the attempt's id. None if it has ended, or was given up."""
+        return next((key for key, each in self.running.items() if each.attempt.id == attempt), None)
+
+    def follow(self, key: str) -> Attempt | None:
+        """End an attempt that has succeeded, and start the next on its workers if they suit it."""
+        done, room, now = self.running[key].attempt, self._room, time.monotonic()
+        self.ended(key, None)
+        if (done.request, done.avoided) != (room.request, room.avoided):
+            return None
+        # An attempt that waits in Ray's queue gets room only when some workers end.
+        queued = (each.began for each in self.running.values() if not each.watch.latest)
+        if now - min(queued, default=now) > _SECONDS_UNTIL_WORKERS_GIVE_WAY:
+            return None
+        return self.start(key)
+
     def ended(self, key: str, failure: Failure | None) -> None:
         # An attempt that was given up has been reported already.
         if (running := self.running.pop(key, None)) is None:
@@ -105,7 +123,7 @@ class Supervisor:
             heartbeats = running.channel.heartbeats()
             stall = running.watch.look(heartbeats, min(gap, _LONGEST_GAP))
             if failure := stall or self._stranded(running):
-                _kill(beat for beat in running.watch.latest.values() if beat.activity != DONE)
+                _kill(running.watch.latest.values())
                 # Not left to Ray, which would wait for ever for a process that cannot be killed.
                 self.ended(key, failure)
         self._looked_at = time.monotonic()
