@@ -135,6 +135,10 @@ class Training:
         length = len(self._data.train) // self.recipe.settings["batch_size"]
         return range(self.epoch * length, (self.epoch + 1) * length)
 
+    def lr_at(self, number: int) -> float:
+        factor = self._schedule.factor(number, len(self.epoch_steps))
+        return self.recipe.settings["optimizer.lr"] * factor
+
     def run_epoch(self, between_steps: Callable[[], None] = lambda: None) -> dict[str, float]:
         """Train to the epoch's end, and return its mean losses, last rate and other curves.
 
@@ -149,7 +153,7 @@ class Training:
         self.worker.pulse.begin_epoch()
         with closing(self.begin_epoch(steps)) as batches:
             for number, (images, batch) in zip(steps[self.steps :], batches, strict=True):
-                lr = self.recipe.settings["optimizer.lr"] * self._schedule.factor(number, length)
+                lr = self.lr_at(number)
                 history.append(self.step(number, images, batch, lr))
                 self.worker.pulse.step()
                 if self.steps % steps_per_check == 0 or self.steps == length:

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,10 +30,6 @@ class Sample:
     name: str
     # A recipe to train, or else a model to embed with: its own training costs next to nothing.
     work: Recipe | SavedModel
-
-
-class _EnoughStepsError(Exception):
-    """Ends an epoch early."""
 
 
 def sample_of(study: Study) -> Sample | None:
@@ -68,19 +64,14 @@ def _time_steps(recipe: Recipe, workspace: Workspace, worker: Worker) -> tuple[i
     """How many steps were taken, and their median seconds. The first, which compiles, is apart."""
     torch.backends.cudnn.benchmark = not registry.routes_by_group(recipe.settings["adapter"])
     training, ends = Training(recipe, workspace.data, worker), []
-
-    def after_step() -> None:
-        if worker.device.type == "cuda":
-            torch.cuda.synchronize(worker.device)
-        ends.append(time.perf_counter())
-        is_enough = len(ends) >= _MOST_STEPS or ends[-1] - ends[0] > _MOST_SECONDS
-        if any(enough for (enough,) in worker.from_each_rank(int(is_enough))):
-            raise _EnoughStepsError
-
-    with suppress(_EnoughStepsError):
-        while True:
-            training.run_epoch(after_step)
-            after_step()
-            # The learning rate's schedule ends with the recipe's epochs.
-            training.epoch = 0
-    return len(ends), statistics.median(np.diff(ends))
+    while True:
+        # A short epoch begins again.
+        with closing(training.begin_epoch(steps := training.epoch_steps)) as batches:
+            for number, (images, batch) in zip(steps, batches, strict=True):
+                training.step(number, images, batch, training.lr_at(number))
+                if worker.device.type == "cuda":
+                    torch.cuda.synchronize(worker.device)
+                ends.append(time.perf_counter())
+                is_enough = len(ends) >= _MOST_STEPS or ends[-1] - ends[0] > _MOST_SECONDS
+                if any(enough for (enough,) in worker.from_each_rank(int(is_enough))):
+                    return len(ends), statistics.median(np.diff(ends))
