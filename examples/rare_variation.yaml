@@ -32,7 +32,7 @@ variants:
   Lagged: {meta.form: lagged}
   Exact: {meta.form: per_variation}
   Small residuals:
-    meta: &small {lr: 0.03, max_residual: 0.1, classifier_lr: 1e-3, inner_lr: none}
+    meta: &small {form: per_variation, lr: 0.03, max_residual: 0.1, classifier_lr: 1e-3, inner_lr: none}
   Small residuals shuffled:
     meta: {<<: *small, shuffle: true}
 

@@ -172,6 +172,11 @@ class Assembly:
             return 3
         return 3 + self._classes["meta"].extra_passes(self._settings_of("meta"), self.context)
 
+    def meta_copies(self) -> int:
+        """How many vectors as large as the backbone the meta-learner adds to a checkpoint."""
+        meta = self._classes.get("meta")
+        return meta.saved_copies(self._settings_of("meta")) if meta else 0
+
     def build(self, prefix: str) -> Any:
         """The component whose settings have this prefix, or None if it is off."""
         if prefix not in self._classes:

@@ -34,6 +34,10 @@ class Ranks(Team):
         # What cut an exchange short. The ranks are then out of step, and can exchange no more.
         self._breakdown: Exception | None = None
 
+    @property
+    def has_lost_touch(self) -> bool:
+        return self._breakdown is not None
+
     @contextmanager
     def together(self) -> Iterator[None]:
         """All ranks leave the block at once. If any has failed, they all raise.

@@ -170,6 +170,9 @@ class _Run:
             with ranks.together():
                 validation = self._validation_point(is_last)
         except Exception as error:
+            # The next attempt ends this epoch again, and so leaves no gap in the curves.
+            if ranks.has_lost_touch:
+                raise
             validation, fault = {}, error
         # Ray ends all ranks as soon as one raises, so the others too must wait for the file.
         with ranks.together():

@@ -87,6 +87,7 @@ class Forecast:
             # The backbone and the class centres, each with the optimiser's state beside it.
             copies = 3 if settings["optimizer"] == "adamw" else 2
             checkpoint = copies * (model + 4 * width * len(parts.context.identity_sizes))
+            checkpoint += parts.meta_copies() * model
             largest_checkpoint = max(largest_checkpoint, checkpoint)
             models += count * model
             kept = checkpoint if self._study.search.early_stop else model

@@ -33,11 +33,12 @@ _STEPS = {
     "embedding": "the embeddings that the head starts from",
     "look_ahead": "the look-ahead through a plug-in",
 }
+_FORMS = ("meta.form", "pretrain.meta.form")
 # The settings whose default has changed, with what the default now is.
 _NEW_DEFAULTS = {
     INITIAL_CENTRES: "a fine-tuned head now starts its centres at a fresh head's norm",
     "pretrain.head.scale": "a stage now takes the trial's scale",
-    "meta.form": "MvCoM now serves all variations with one meta batch",
+    **dict.fromkeys(_FORMS, "MvCoM now serves all variations with one meta batch"),
 }
 
 
@@ -74,7 +75,7 @@ class Reasons:
         for count in range(len(former) + 1):
             for kept in map(dict, combinations(former.items(), count)):
                 # That form has no momentum.
-                gone = {"meta.momentum": None} if "meta.form" in kept else {}
+                gone = {key.replace("form", "momentum"): None for key in _FORMS if key in kept}
                 settings = hashed_settings({**recipe.settings, **kept, **gone})
                 if old := self._stored.get(digest(settings, recipe.seed)):
                     return old, kept
@@ -109,7 +110,7 @@ def _code_changes(recipe: Recipe, old: Mapping[str, str]) -> Iterator[str]:
 
 def _former_defaults(settings: Mapping[str, Any], cell: Cell) -> dict[str, Any]:
     """The values that version 0.1.0 gave to keys that the study leaves out, where they differ."""
-    former: dict[str, Any] = {INITIAL_CENTRES: UNIT_MEANS, "meta.form": PER_VARIATION}
+    former: dict[str, Any] = {INITIAL_CENTRES: UNIT_MEANS, **dict.fromkeys(_FORMS, PER_VARIATION)}
     if stage_head := settings.get("pretrain.head"):
         fields = find("head", stage_head).Settings.model_fields
         former |= {f"pretrain.head.{name}": field.default for name, field in fields.items()}

@@ -69,6 +69,11 @@ class Meta(LossComponent):
         return 0
 
     @classmethod
+    def saved_copies(cls, settings: Any) -> int:
+        """How many vectors as large as the backbone it checkpoints, for `plan`'s estimates."""
+        return 0
+
+    @classmethod
     def is_replayable(cls, settings: Any, context: Context) -> bool:
         """Whether its steady steps have fixed shapes, and change state only in place."""
         return False

@@ -18,10 +18,12 @@ _POOL_SHARES = {MIXED: 0.5, LAGGED: 0.25}
 
 def sizes(settings: Any, batch_size: int) -> tuple[int, int]:
     """How many images each variation mines, and from a pool of how many."""
-    if settings.batch_size or settings.form == PER_VARIATION:
+    if settings.form == PER_VARIATION:
         mined = settings.batch_size or batch_size
         return mined, settings.pool * mined
-    pool = max(1, int(_POOL_SHARES[settings.form] * batch_size))
+    wanted = settings.pool * (settings.batch_size or 0) or _POOL_SHARES[settings.form] * batch_size
+    # The whole pool is differentiated at once, beside the training batch, so memory limits it.
+    pool = max(1, min(int(wanted), batch_size))
     return max(1, pool // settings.pool), pool
 
 

@@ -25,7 +25,7 @@ class Mixed(Form):
 
     def gradients(self, step: Step, offset: Tensor, inner_lr: Tensor, weights: Tensor) -> Tensor:
         look = LookAhead(step, offset, inner_lr, self.neck_only)
-        self.direction.add(look.direction(*self._meta_problem(step, weights)), step.network.worker)
+        self.direction.add(look.direction(*self._meta_problem(step, weights)))
         return self.direction.gradient(look)[None]
 
     def teach_classifiers(self, step: Step) -> dict[str, Tensor]:
@@ -68,4 +68,4 @@ class Lagged(Mixed):
     def after_update(self, step: Step, inner_lr: Tensor, weights: Tensor) -> None:
         problem = self._meta_problem(step, weights)
         newest = direction_after_update(step, inner_lr, self.neck_only, *problem)
-        self.direction.add(newest, step.network.worker)
+        self.direction.add(newest)

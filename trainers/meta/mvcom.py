@@ -20,6 +20,7 @@ from trainers.meta.per_variation import PerVariation
 from trainers.meta.tally import Tally
 from trainers.meta.variation_classifiers import VariationClassifiers
 from trainers.objective import Adjustment
+from trainers.recipe import PRETRAINED
 from trainers.step import Prepared, Step
 
 _PAPER_VARIATIONS = ("group", "pose", "blur", "occlusion")
@@ -110,7 +111,7 @@ class MvCoM(Meta):
         direction comes from the steps before.
         """
         momentum: Annotated[float, OnlyWith("form", (MIXED, LAGGED))] = Field(0.85, ge=0, lt=1)
-        """The weight of the earlier steps in the meta batch's gradient."""
+        """The weight of the earlier steps in the meta batch's gradient, and in its RMS."""
         scaling: Literal["normalised", "raw"] = "normalised"
         """`normalised` divides the meta gradient by its running RMS. `raw` is the paper's form,
         whose residuals shrink as η falls and as the batch grows.
@@ -132,6 +133,7 @@ class MvCoM(Meta):
         batch_size: int | None = Field(None, ge=1)
         """How many images each variation mines. `none` is the trial's batch size under
         `per_variation`. Otherwise it makes the pool half of that size, or a quarter under `lagged`.
+        Those two forms mine fewer where the pool would be larger than a batch.
         """
         pool: int = Field(4, ge=1, le=1000)
         """The size of the pool that is mined, as a multiple of the mined batch."""
@@ -194,12 +196,18 @@ class MvCoM(Meta):
         return (passes + (in_trunk if settings.layers == "all" else 0)) / settings.every
 
     @classmethod
+    def saved_copies(cls, settings: Settings) -> int:
+        return int(bool(cls.variations(settings)) and settings.form != PER_VARIATION)
+
+    @classmethod
     def is_replayable(cls, settings: Settings, context: Context) -> bool:
         if not cls.variations(settings):
             return True
         # Within a graph, a second pass cannot be seeded to drop the same units as the first.
+        # An adapter, or a model from a file, may have random layers that no setting shows.
         trial = context.trial
-        may_draw = trial["adapter"] or any(trial.get(f"backbone.{key}") for key in RANDOM_DROPS)
+        drops = any(trial.get(f"backbone.{key}") for key in RANDOM_DROPS)
+        may_draw = drops or trial["adapter"] or trial["backbone"] == PRETRAINED
         return settings.form != PER_VARIATION and settings.every == 1 and not may_draw
 
     def __init__(self, settings: Settings, context: Context) -> None:
@@ -309,7 +317,9 @@ class MvCoM(Meta):
 
     def _normalised(self, gradients: Tensor) -> Tensor:
         rms = gradients.square().mean(1).sqrt()
-        averaged = _RMS_MOMENTUM * self.gradient_rms + (1 - _RMS_MOMENTUM) * rms
+        # An averaged direction starts out noisy, and so large. Its RMS must forget that as quickly.
+        momentum = _RMS_MOMENTUM if self.settings.form == PER_VARIATION else self.settings.momentum
+        averaged = momentum * self.gradient_rms + (1 - momentum) * rms
         self._pending_rms = torch.where(self.gradient_rms > 0, averaged, rms)
         return gradients / (self._pending_rms[:, None] + 1e-12)
 

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn.utils import get_total_norm
 
 from trainers.meta.look_ahead import Direction, LookAhead
-from trainers.worker import Worker
 
 # How far the difference should move the embeddings, as a share of their norm. Much less drowns in
 # the rounding of bfloat16, and much more is no longer linear.
@@ -32,19 +31,16 @@ class RunningDirection(nn.Module):
     def is_empty(self) -> bool:
         return not self._mean
 
-    def add(self, newest: Direction, worker: Worker) -> None:
+    def add(self, newest: Direction) -> None:
         if self.is_empty:
             self._mean = {name: torch.zeros_like(part) for name, part in newest.items()}
-        counts = torch.ones_like(self.steps)
-        if worker.dtype == torch.float16:
-            # A direction overflows while the loss scale settles, and is then left out.
-            counts = get_total_norm(list(newest.values())).isfinite().to(counts.dtype)
-            newest = {name: part.nan_to_num(0, 0, 0) for name, part in newest.items()}
+        # One that has overflowed, as in float16 while the loss scale settles, is left out.
+        counts = get_total_norm(list(newest.values())).isfinite().to(self.steps.dtype)
         self.steps += counts
         # Corrected as in Adam, so that the first steps are not pulled towards zero.
         share = counts * (1 - self._momentum) / (1 - self._momentum ** self.steps.clamp(min=1))
         for name, mean in self._mean.items():
-            mean.lerp_(newest[name], share.to(mean.dtype))
+            mean.lerp_(newest[name].nan_to_num(0, 0, 0), share.to(mean.dtype))
 
     def gradient(self, look: LookAhead) -> Tensor:
         """The margins' gradient along the direction, as [B]."""

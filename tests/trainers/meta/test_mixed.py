@@ -19,7 +19,6 @@ from tests.trainers.support import make_meta_training, meta_study
 from trainers.meta.look_ahead import LookAhead
 from trainers.meta.running_direction import RunningDirection
 from trainers.meta.variation_classifiers import VariationClassifiers
-from trainers.worker import Worker
 
 WEIGHTS = {"blur": 0.5, "group": 2.0}
 # In bfloat16 both sides of the comparison are rough, and so small a network averages little.
@@ -61,7 +60,7 @@ def test_with_a_short_stride_the_margin_is_that_of_double_backward(in_float64, s
     )
     (gradient,) = torch.autograd.grad(loss, offset)
     if scaling == "normalised":
-        rms = 0.99 * meta.gradient_rms + 0.01 * gradient.square().mean().sqrt()
+        rms = gradient.square().mean().sqrt()
         gradient = gradient / rms * (0.5**2 + 2.0**2) ** 0.5
     expected = (-rate * gradient).clamp(-0.05, 0.05)
     assert (expected.abs() < 0.05).sum() > 0 and expected.abs().max() > 1e-3
@@ -87,7 +86,7 @@ def test_the_lagged_direction_is_taken_a_pseudo_update_beyond_the_real_one(in_fl
 def test_the_direction_is_a_weighted_mean_that_skips_an_overflow():
     direction, values = RunningDirection(0.8), [3.0, torch.inf, -1.0, 4.0]
     for value in values:
-        direction.add({"w": torch.tensor([value, 1.0])}, Worker(precision="fp16"))
+        direction.add({"w": torch.tensor([value, 1.0])})
     mean = (0.64 * 3 - 0.8 * 1 + 4) / (0.64 + 0.8 + 1)
     assert direction.get_extra_state()["w"].tolist() == pytest.approx([mean, 1])
 
@@ -108,7 +107,7 @@ def test_the_stride_settles_where_a_difference_follows_forward_mode(
         scaled = replace(step, loss_scale=step.loss_scale.clamp(max=256))
         look = LookAhead(scaled, margin.to(device), INNER_LR)
         newest = look.direction(pool.to(device), lambda f, of=loss_of: of(f.cpu()).to(device))
-        direction.add(newest, training.worker)
+        direction.add(newest)
         found.append([direction.gradient(look) for _ in range(5)][-1])
         expected.append(look.gradient(newest))
     assert relative_error(torch.cat(found), torch.cat(expected)) < TOLERANCES[precision]
@@ -128,6 +127,12 @@ def test_each_class_of_the_steps_own_batch_weighs_the_same():
     torch.testing.assert_close(classifiers.layers[0].weight.grad, expected)
     recalls = [(logits.argmax(1)[labels == each] == each).float().mean() for each in (0, 2)]
     torch.testing.assert_close(accuracy, sum(recalls) / 2)
+
+
+def test_a_cheap_forms_pool_is_never_larger_than_a_batch():
+    training = make_meta_training({"meta.batch_size": 12, "meta.warmup": 0})
+    step = training.forward(0, *next(training.begin_epoch(range(1))), INNER_LR)
+    assert len(step.prepared_tensor("pool")) == len(step.images) == 24
 
 
 def test_only_the_cheap_forms_have_a_momentum():

@@ -11,6 +11,7 @@ from tests.trainers.support import (
     META_SET,
     make_meta_training,
     make_training,
+    pretrained,
     tiny_study,
 )
 from trainers.assembly import Assembly
@@ -86,6 +87,12 @@ def test_a_step_that_cannot_be_recorded_runs_as_it_is_with_a_notice():
 def test_only_steps_that_are_known_to_repeat_are_replayed(trial, replayable):
     study = tiny_study(trial, META_SET)
     assert Assembly(study.cells[0].settings({}), study.data).is_replayable == replayable
+
+
+def test_a_meta_step_on_a_model_from_a_file_is_not_replayed():
+    """Nothing says whether it has dropout."""
+    study = tiny_study({"backbone": pretrained(frozen=False), "meta": "mvcom"}, META_SET)
+    assert not Assembly(study.cells[0].settings({}), study.data).is_replayable
 
 
 @pytest.mark.gpu
