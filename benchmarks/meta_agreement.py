@@ -1,6 +1,6 @@
 """How well MvCoM's cheap forms agree with the exact form's mean gradient of the margins.
 
-    python -m benchmarks.meta_agreement [--seeds 5] [--set meta.momentum=0.7]...
+    python -m benchmarks.meta_agreement [--seeds 10] [--set meta.momentum=0.7]...
 
 Each form trains a tiny network on synthetic faces. At some of its steps the exact form is run too,
 on the same weights, batch and classifiers, with many random pools. Their mean is the reference.
@@ -102,7 +102,7 @@ def agreement(trial: dict[str, Any], seed: int) -> list[tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=10)
     parser.add_argument("--forms", nargs="+", default=[MIXED, LAGGED], choices=[MIXED, LAGGED])
     parser.add_argument("--set", action="append", default=[], dest="overrides")
