@@ -189,7 +189,9 @@ class Resources(FileModel):
     Default: as many as fit
     """
     checkpoint_minutes: float = Field(default=10, gt=0)
-    """How often a trial is saved within an epoch, besides at its end."""
+    """How often a trial is saved within an epoch, besides at its end. Several workers wait for
+    their next hundredth step.
+    """
     stall_minutes: float = Field(default=10, gt=0)
     """How long a trial may stand still before it is started again, and how long a sweep waits when
     the nodes that it needs are gone.
