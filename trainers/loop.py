@@ -148,8 +148,8 @@ class Training:
         steps = self.epoch_steps
         length = len(steps)
         steps_per_check = _GPU_STEPS_PER_CHECK if self.worker.device.type == "cuda" else 1
-        is_rare = self.worker.count > 1 and self.worker.checkpoint_seconds > 0
-        steps_per_sync, history = STEPS_PER_SYNC if is_rare else 1, self._history
+        steps_per_sync = STEPS_PER_SYNC if self.worker.count > 1 else 1
+        history = self._history
         self.worker.pulse.begin_epoch()
         with closing(self.begin_epoch(steps)) as batches:
             for number, (images, batch) in zip(steps[self.steps :], batches, strict=True):

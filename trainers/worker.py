@@ -44,7 +44,7 @@ class Worker:
     pixel_cache: int | None = None
     """The bytes of decoded images that the machine may cache. None means half its memory."""
     checkpoint_seconds: float = 600
-    """How long an epoch trains before it is checkpointed, and then again. 0 means every step."""
+    """How long an epoch trains before it is checkpointed, and then again. 0 means at once."""
     notices: list[str] = field(default_factory=list)
     """Messages for the user about this run, such as that it fell back to a slower path."""
     compile_errors: list[str] = field(default_factory=list)

@@ -170,11 +170,12 @@ def test_a_plug_in_with_plain_attributes_is_checkpointed_only_between_epochs(tmp
 
 def test_two_workers_resume_and_one_can_take_over(tmp_path):
     run_two_ranks("tests.orchestrator.jobs.two_workers", tmp_path)
-    calm, broken, left = (
+    calm, broken, left, *between_syncs = (
         small_study(tmp_path, *KEYS, f"output={tmp_path / name}")
-        for name in ("calm", "broken", "left")
+        for name in ("calm", "broken", "left", "calm between syncs", "broken between syncs")
     )
     job = first_job(left)
     assert_same_outcome(broken, calm, job)
+    assert_same_outcome(*between_syncs, job)
     assert attempt(left, job)[0] == 2
     assert state_of(left, job).has_model

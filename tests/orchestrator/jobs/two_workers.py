@@ -9,6 +9,7 @@ from torch import distributed
 from tests.orchestrator.jobs.test_checkpoints import KEYS, attempt, first_job, state_of
 from tests.orchestrator.support import small_study
 from tests.support import join_two_ranks
+from trainers import loop
 from trainers.errors import MachineError
 
 
@@ -26,6 +27,12 @@ def main(rank, folder, _):
         distributed.barrier()
         return taken
 
+    loop.STEPS_PER_SYNC = 2
+    run("calm between syncs", checkpoint_seconds=600)
+    # The third step comes after the last sync, and so is taken again.
+    assert [run("broken between syncs", 3)[0], run("broken between syncs")[0]] == [0, 2]
+
+    loop.STEPS_PER_SYNC = 1
     steps = len(run("calm", checkpoint_seconds=600))
     # The ranks' clocks disagree as much as they can about when to save.
     for first in range(0, steps, 3):
