@@ -3,8 +3,8 @@
     python -m benchmarks.faults [--kills 100] [--seed 0]
 
 Every kill is a SIGKILL. An eighth of them strike trials that have a worker on each of two nodes.
-Trials are saved within their epochs too. The script fails unless the weights are equal bit for
-bit, the results tables are equal, and MLflow has one run per trial with each epoch exactly once.
+Those of one worker are saved within their epochs too. The script fails unless the weights are equal
+bit for bit, the results tables are equal, and MLflow has one run per trial with each epoch once.
 """
 
 import argparse

@@ -51,9 +51,11 @@ def test_the_meta_gradient_equals_double_backward_and_finite_differences(in_floa
 
     # The largest, since differences cannot resolve a gradient near zero.
     chosen, differences = double_backward.abs().topk(3).indices, []
-    for nudge in 1e-5 * torch.eye(len(margin))[chosen]:
+    # This head's sharp logits bring a PReLU's kink within 1e-6, and a difference must not cross it.
+    length = 1e-7 if trial["head"] == "ethical_module" else 1e-5
+    for nudge in length * torch.eye(len(margin))[chosen]:
         up, down = (reference_meta_loss(step, margin + d, images, loss_of) for d in (nudge, -nudge))
-        differences.append((up - down).detach() / 2e-5)
+        differences.append((up - down).detach() / (2 * length))
     assert relative_error(ours[chosen], torch.stack(differences)) < 1e-6
 
 
