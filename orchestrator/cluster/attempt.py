@@ -1,6 +1,5 @@
 """One attempt at a job, and what each of its workers does with it."""
 
-import gc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -83,14 +82,6 @@ def run_rank(
         is_here = failure.cause == "machine" and not is_broken_connection(failure.message)
         return replace(failure, nodes=[node] if is_here and not failure.steps_down else [])
     return None
-
-
-def free_gpu(device: torch.device) -> None:
-    """Call it between the jobs of one process."""
-    if device.type == "cuda":
-        # A compiled block refers to itself, so only the collector frees its weights.
-        gc.collect()
-        torch.cuda.empty_cache()
 
 
 def _check_node(attempt: Attempt, channel: Channel, device: torch.device) -> None:

@@ -11,13 +11,14 @@ from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from orchestrator.cluster.attempt import Attempt, free_gpu, lost_worker, run_rank
+from orchestrator.cluster.attempt import Attempt, lost_worker, run_rank
 from orchestrator.cluster.handover import latest_attempt, next_attempt
 from orchestrator.cluster.nodes import not_on
 from orchestrator.cluster.process_group import meeting_point
 from orchestrator.jobs.heartbeat import Channel
 from orchestrator.jobs.job import Workspace
 from orchestrator.store.failure import Failure
+from trainers.speed.rehearsal import free_memory
 
 
 class _JobFailedError(Exception):
@@ -83,7 +84,8 @@ def _run_on_worker(config: dict[str, Any]) -> None:
     while attempt is not None:
         if failure := run_rank(attempt, workspace, device, rank, meet):
             raise _JobFailedError(failure)
-        free_gpu(device)
+        if device.type == "cuda":
+            free_memory(device)
         # The process group lasts, so the workers need not meet again.
         attempt, meet = next_attempt(config["desk"], attempt), None
 

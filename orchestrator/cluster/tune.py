@@ -16,7 +16,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 
-from orchestrator.cluster.attempt import Attempt, free_gpu, lost_worker, run_rank
+from orchestrator.cluster.attempt import Attempt, lost_worker, run_rank
 from orchestrator.cluster.capacity import make_request, uses_train
 from orchestrator.cluster.connect import connect, environment, is_private
 from orchestrator.cluster.first_nodes import first_nodes
@@ -30,6 +30,7 @@ from orchestrator.jobs.job import Workspace
 from orchestrator.jobs.node_checks import Needs
 from orchestrator.store.failure import Failure
 from search_spaces.study import Study
+from trainers.speed.rehearsal import free_memory
 
 _TUNE_SETTINGS = {
     # The newer output prints a banner even when told to be silent.
@@ -119,7 +120,8 @@ def _trial(config: dict[str, Any], workspace: Workspace, desk: str) -> dict[str,
         # After a CUDA error every later call in the process fails too. Raising discards the actor.
         tune.report({"failure": failure})
         raise RuntimeError(failure.message)
-    free_gpu(device)
+    if on_gpu:
+        free_memory(device)
     # Any other failure is returned, since a new actor takes seconds to start.
     return {"failure": failure}
 

@@ -127,7 +127,7 @@ class FastPath:
         if not device_works(self.worker.device):
             raise MachineError(f"{STEPS_DOWN}: its check left the GPU unusable in this process")
         self.worker.configure_device()
-        free_memory(self.worker)
+        free_memory(self.worker.device)
         pulse.start_again()
 
     def _follow(self, verdict: Verdict) -> None:

@@ -105,7 +105,7 @@ class _Run:
                 self.folder.append_log(without_credentials(traceback.format_exc()))
             self._backbone = self._validation = self._validation_scores = None
             self._worker.pulse.start_again()
-            free_memory(self._worker)
+            free_memory(self._worker.device)
 
     def _train_on_path(self) -> bool:
         """False if the path fails its check, in which case nothing has been trained."""

@@ -77,7 +77,7 @@ class Rehearsal:
         own = {field.name: getattr(worker, field.name) for field in fields(Worker)}
         own |= {"notices": [], "compile_errors": [], "graph_errors": [], "pulse": Pulse()}
         for scale in _LOSS_SCALES:
-            free_memory(worker)
+            free_memory(worker.device)
             solo = _Solo(**own, salt=int(jitter > 0))
             with torch.random.fork_rng([worker.device] if worker.device.type == "cuda" else []):
                 trace, has_overflowed = self._take_steps(solo, worker.pulse, jitter, scale)
@@ -155,10 +155,10 @@ def steps_for(paths: Sequence[Path]) -> int:
     return WARM_UP_STEPS + 3 if GRAPH in paths else 3
 
 
-def free_memory(worker: Worker) -> None:
+def free_memory(device: torch.device) -> None:
     """Of trainings that are no longer used. Compiled blocks refer to themselves."""
     gc.collect()
-    if worker.device.type == "cuda":
+    if device.type == "cuda":
         torch.cuda.empty_cache()
 
 
