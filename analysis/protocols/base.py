@@ -116,7 +116,7 @@ class Protocol(ABC):
         fixed_threshold: float | None = None,
     ) -> ScoredSet:
         """Score every pair. `fit` post-processes, and `fixed_threshold` adds the deployed rates."""
-        scored = self._score(ALONE, embeddings, labels, fmr, scorer, fit, fixed_threshold)
+        scored = self.score_together(ALONE, embeddings, labels, fmr, scorer, fixed_threshold, fit)
         assert scored is not None
         return scored
 
@@ -128,22 +128,9 @@ class Protocol(ABC):
         fmr: float,
         scorer: BlockScorer,
         fixed_threshold: float | None = None,
+        fit: Fit | None = None,
     ) -> ScoredSet | None:
         """Every rank scores a share. The first gets what `score` gives, and the rest None."""
-        if team.count == 1:
-            return self.score(embeddings, labels, fmr, scorer, None, fixed_threshold)
-        return self._score(team, embeddings, labels, fmr, scorer, None, fixed_threshold)
-
-    def _score(
-        self,
-        team: Team,
-        embeddings: Embeddings,
-        labels: Labels,
-        fmr: float,
-        scorer: BlockScorer,
-        fit: Fit | None,
-        fixed_threshold: float | None,
-    ) -> ScoredSet | None:
         impostor_pairs = int(self.pair_counts(labels)[1].sum())
         capacity = tail_capacity(allowed_false_matches(fmr, impostor_pairs))
         unit, labels = self.compared(embeddings, labels)

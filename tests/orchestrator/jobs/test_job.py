@@ -86,8 +86,10 @@ def test_divergence_names_the_step_and_spares_the_other_trials(tmp_path):
 
 
 def test_validation_is_scored_once_and_its_last_point_is_the_result(tmp_path, monkeypatch):
-    study, sizes, scores = small_study(tmp_path, "epochs=1"), [], Protocol.score
-    monkeypatch.setattr(Protocol, "score", lambda *a: sizes.append(len(a[1])) or scores(*a))
+    study, sizes, scores = small_study(tmp_path, "epochs=1"), [], Protocol.score_together
+    monkeypatch.setattr(
+        Protocol, "score_together", lambda *a: sizes.append(len(a[2])) or scores(*a)
+    )
     (trial,) = run_planner(study)[0].trials()
     assert sizes == [len(scored.images) for scored in study.data.evaluation.values()]
     assert trial.state.epochs[-1].validation["tmr"] == trial.value("tmr")
@@ -96,7 +98,7 @@ def test_validation_is_scored_once_and_its_last_point_is_the_result(tmp_path, mo
 def test_a_fault_in_validation_costs_no_training(tmp_path, monkeypatch):
     study = small_study(tmp_path, "epochs=1")
     with monkeypatch.context() as patch:
-        patch.setattr(Protocol, "score", lambda *_: np.empty(1 << 50))
+        patch.setattr(Protocol, "score_together", lambda *_: np.empty(1 << 50))
         (trial,) = run_planner(study)[0].trials()
     assert trial.failure.cause == "out_of_memory" and trial.state.has_model
     monkeypatch.delattr(Training, "run_epoch")
