@@ -82,6 +82,8 @@ def adaptive(world: World) -> Outcomes:
     yield "runs with adaptive seeds", study.runs
     identical = world.adaptive_study(IDENTICAL, LOOKS)
     yield "false verdict with adaptive seeds", _is_called(identical.declared())
+    loss = world.adaptive_study(cells, LOOKS, reverse=True).declared().iloc[0]
+    yield "loss of the same size found with adaptive seeds", loss["verdict"] == WORSE
 
 
 def references(world: World) -> Outcomes:

@@ -59,29 +59,39 @@ class World:
         counts = {name: 1 if name.startswith(FIXED) else seeds for name in [FIXED + BASE, *cells]}
         return Study(self, counts, cells, [seeds])
 
-    def adaptive_study(self, cells: Sequence[str], looks: Sequence[int]) -> "Study":
+    def adaptive_study(
+        self, cells: Sequence[str], looks: Sequence[int], reverse: bool = False
+    ) -> "Study":
         """With seeds added as the planner adds them."""
-        study = Study(self, dict.fromkeys([BASE, *cells], looks[0]), cells, looks)
+        study = Study(self, dict.fromkeys([BASE, *cells], looks[0]), cells, looks, reverse)
         claims = study.summary.declared
         for look in looks[1:]:
             claims = open_claims(claims, len(cells), study.finals, study.summary.baselines, looks)
             more = {name: look for claim in claims for name in (claim.cell, claim.against)}
-            study = Study(self, study.seeds | more, cells, looks)
+            study = Study(self, study.seeds | more, cells, looks, reverse)
         return study
 
 
 class Study:
-    """The first of `seeds` is the baseline."""
+    """The first of `seeds` is the baseline. With `reverse`, it is claimed to beat the cells."""
 
     def __init__(
-        self, world: World, seeds: dict[str, int], claims: Sequence[str], looks: Sequence[int]
+        self,
+        world: World,
+        seeds: dict[str, int],
+        claims: Sequence[str],
+        looks: Sequence[int],
+        reverse: bool = False,
     ) -> None:
         self._world, self.seeds, self.runs = world, seeds, Counter(seeds).total()
         self._base = base = next(iter(seeds))
         empty = SimulatedStudy(
             dict.fromkeys(seeds, world.scenario.baseline), world.people, base, []
         )
-        declared = [Claim(cell=cell, against=base, metric="fpd", dataset="test") for cell in claims]
+        sides = [(base, cell) if reverse else (cell, base) for cell in claims]
+        declared = [
+            Claim(cell=ours, against=theirs, metric="fpd", dataset="test") for ours, theirs in sides
+        ]
         self.summary = empty.summary().model_copy(update={"claims": declared, "looks": list(looks)})
         runs = (
             FinalRuns(

@@ -11,17 +11,19 @@ sets share. The tests simulate this, so change none of them alone.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from analysis.measures.metrics import metric_of
 from analysis.results.claims import Claim
 from analysis.results.columns import VALIDATION
-from analysis.verdicts.contrast import contrast_of
+from analysis.verdicts.contrast import Contrast, contrast_of
 from analysis.verdicts.final_runs import Finals, claim_sides
 from analysis.verdicts.judge import tested_difference
 from analysis.verdicts.paired_test import FAMILY_ALPHA, Difference
 
 # The shares of a comparison's level at which it is clear on validation, and gets its verdict.
 _CLEAR_SHARE, _VERDICT_SHARE = 0.15, 0.9
-# A comparison is given up if this many standard errors more would still bring no verdict.
-_BENEFIT_OF_THE_DOUBT = 0.2
+# A claim is given up if it would get no verdict even were its method better by this many standard
+# errors. So seeds go to a doubtful gain sooner than to a doubtful loss, which nobody claimed.
+_BENEFIT_OF_THE_DOUBT = 0.5
 
 
 def alpha_share(looks: Sequence[int]) -> float:
@@ -49,20 +51,26 @@ def open_claims(
             contrast = contrast_of(runs, other, finals, baselines)
             # Failed runs can leave too few shared seeds to judge by.
             if len(contrast.seeds) < 2 or _is_open(
-                tested_difference(contrast, claim.metric), FAMILY_ALPHA / family_size, looks
+                _gain(contrast, claim.metric), FAMILY_ALPHA / family_size, looks
             ):
                 found.append(claim)
     return found
 
 
-def _is_open(on_validation: Difference, alpha: float, looks: Sequence[int]) -> bool:
+def _gain(contrast: Contrast, measure: str) -> Difference:
+    """The tested difference, signed so that above zero the claim's method is the better one."""
+    found = tested_difference(contrast, measure)
+    return found if metric_of(measure).higher_is_better else replace(found, mean=-found.mean)
+
+
+def _is_open(gain: Difference, alpha: float, looks: Sequence[int]) -> bool:
     """Whether more seeds could change the verdict: it is neither clear already nor hopeless.
 
     Only the noise of the seeds counts, as more seeds remove no other.
     """
-    now = replace(on_validation, identity_variance=0, bootstrap_variance=0)
+    now = replace(gain, identity_variance=0, bootstrap_variance=0)
     if now.sign(alpha * _CLEAR_SHARE):
         return False
     last = replace(now, seeds=looks[-1], freedom=now.freedom + looks[-1] - now.seeds)
-    hoped = abs(now.mean) + _BENEFIT_OF_THE_DOUBT * (now.seed_variance / now.seeds) ** 0.5
-    return bool(hoped > last.reach(alpha * alpha_share(looks)))
+    hoped = now.mean + _BENEFIT_OF_THE_DOUBT * (now.seed_variance / now.seeds) ** 0.5
+    return bool(abs(hoped) > last.reach(alpha * alpha_share(looks)))

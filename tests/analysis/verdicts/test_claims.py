@@ -1,5 +1,7 @@
 """Declared comparisons: against several cells, on a group's rate, and against a damaged model."""
 
+from dataclasses import replace
+
 import pytest
 
 from analysis.results.claims import Claim
@@ -58,3 +60,16 @@ def test_a_claim_stays_open_when_failures_leave_it_one_seed():
     study = World(SCENARIOS["few identities"], 0).study(["gain"], seeds=1)
     claims = study.summary.declared
     assert open_claims(claims, 1, study.finals, study.summary.baselines, [2, 4]) == claims
+
+
+@pytest.mark.parametrize(("metric", "better"), [("tmr", "same"), ("worst_fnmr", "base")])
+def test_a_doubtful_gain_gets_more_seeds_and_the_same_doubtful_loss_does_not(metric, better):
+    study = World(SCENARIOS["few identities"], 0).study(["same"])
+    for cell, values in (("base", [0.5, 0.5, 0.5]), ("same", [0.498, 0.508, 0.518])):
+        runs = study.finals["validation", cell, "none"].by_seed
+        for seed, value in enumerate(values):
+            runs[seed] = replace(runs[seed], measures=runs[seed].measures | {metric: value})
+    sides = [("same", "base"), ("base", "same")]
+    claims = [Claim(cell=a, against=b, metric=metric, dataset="test") for a, b in sides]
+    found = open_claims(claims, 1, study.finals, study.summary.baselines, [3, 10])
+    assert [claim.cell for claim in found] == [better]
