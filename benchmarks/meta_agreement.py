@@ -49,7 +49,8 @@ class Witness:
     def __init__(self, meta: MvCoM) -> None:
         self.cosines: list[tuple[float, float]] = []
         self._steps = 0
-        settings = meta.settings.model_copy(update={"form": PER_VARIATION, "batch_size": None})
+        defaults = {"form": PER_VARIATION, "batch_size": None, "pool": None}
+        settings = meta.settings.model_copy(update=defaults)
         self._exact = PerVariation(settings, meta.context.batch_size, meta.classifiers)
         gradients, before_epoch = meta.form.gradients, meta.before_epoch
 

@@ -132,7 +132,10 @@ class Component:
     def complete(
         cls, settings: dict[str, Any], labelled: Mapping[str, Sequence[str]]
     ) -> dict[str, Any]:
-        """Fill in defaults that depend on the data. `labelled` gives each variation's classes."""
+        """Fill in defaults that depend on the data or on other settings.
+
+        `labelled` gives each variation's classes.
+        """
         return settings
 
     @classmethod

@@ -5,7 +5,7 @@ verdict is made once, when they stop. Validation and test share each seed's luck
 clear result could carry a false one over. So a result is clear only at 15% of the comparison's
 level, and the verdict gets 90%. Stopping on a hopeless result gives some of the level back.
 The three constants hold the error rate together, for up to eight looks and however much luck the
-sets share. The tests simulate this, so change none of them alone.
+sets share. The tests simulate this for one claim, so change none of them alone.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,8 +21,8 @@ from analysis.verdicts.paired_test import FAMILY_ALPHA, Difference
 
 # The shares of a comparison's level at which it is clear on validation, and gets its verdict.
 _CLEAR_SHARE, _VERDICT_SHARE = 0.15, 0.9
-# A claim is given up if it would get no verdict even were its method better by this many standard
-# errors. So seeds go to a doubtful gain sooner than to a doubtful loss, which nobody claimed.
+# A claim is hopeless if its difference, moved by this many standard errors in its method's favour,
+# would get no verdict at the last look. So a doubtful loss is given up sooner than a doubtful gain.
 _BENEFIT_OF_THE_DOUBT = 0.5
 
 
@@ -64,7 +64,7 @@ def _gain(contrast: Contrast, measure: str) -> Difference:
 
 
 def _is_open(gain: Difference, alpha: float, looks: Sequence[int]) -> bool:
-    """Whether more seeds could change the verdict: it is neither clear already nor hopeless.
+    """Whether the claim is neither clear already nor hopeless.
 
     Only the noise of the seeds counts, as more seeds remove no other.
     """

@@ -9,7 +9,7 @@ from orchestrator.store.records import Records
 from search_spaces.cells.cell import Cell
 from trainers.code_ids import IMPORTS
 from trainers.identifiers import digest
-from trainers.meta.form import PER_VARIATION
+from trainers.meta.form import PER_VARIATION, POOL_MULTIPLES
 from trainers.recipe import INITIAL_CENTRES, UNIT_MEANS, Recipe, hashed_settings
 from trainers.registry import find, is_plug_in
 
@@ -74,9 +74,9 @@ class Reasons:
         former = _former_defaults(recipe.settings, cell)
         for count in range(len(former) + 1):
             for kept in map(dict, combinations(former.items(), count)):
-                # That form has no momentum.
-                gone = {key.replace("form", "momentum"): None for key in _FORMS if key in kept}
-                settings = hashed_settings({**recipe.settings, **kept, **gone})
+                settings = hashed_settings(
+                    {**recipe.settings, **kept, **_of_exact_form(kept, cell)}
+                )
                 if old := self._stored.get(digest(settings, recipe.seed)):
                     return old, kept
         return {}, {}
@@ -114,5 +114,19 @@ def _former_defaults(settings: Mapping[str, Any], cell: Cell) -> dict[str, Any]:
     if stage_head := settings.get("pretrain.head"):
         fields = find("head", stage_head).Settings.model_fields
         former |= {f"pretrain.head.{name}": field.default for name, field in fields.items()}
-    unset = (key for key in _NEW_DEFAULTS if key not in cell.layer and key not in cell.space)
+    unset = (key for key in _NEW_DEFAULTS if _is_unset(key, cell))
     return {key: former[key] for key in unset if key in settings and settings[key] != former[key]}
+
+
+def _of_exact_form(former: Mapping[str, Any], cell: Cell) -> dict[str, Any]:
+    """What else changes where MvCoM's former form is among these: no momentum, and its own pool."""
+    found: dict[str, Any] = {}
+    for prefix in (key.removesuffix("form") for key in _FORMS if key in former):
+        found[f"{prefix}momentum"] = None
+        if _is_unset(f"{prefix}pool", cell):
+            found[f"{prefix}pool"] = POOL_MULTIPLES[PER_VARIATION]
+    return found
+
+
+def _is_unset(key: str, cell: Cell) -> bool:
+    return key not in cell.layer and key not in cell.space

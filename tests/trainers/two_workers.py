@@ -40,6 +40,7 @@ META_TRIALS = [
     {"head": "arcface", "head.scale": 8, "pair_loss": "descon", "weighting": "group"},
     # A pool of 9 images does not divide by two.
     {"head": "cosface", "head.scale": 8, "meta": {**LAGGED, "batch_size": 3, "pool": 3}},
+    {"head": "cosface", "head.scale": 8, "meta": {"name": "mvcom", "layers": "neck"}},
     {"head": "cosface", "head.scale": 8, "meta": EXACT},
     {"head": "cosface", "head.scale": 8, "meta": {**EXACT, "layers": "neck", "batch_size": 6}},
 ]

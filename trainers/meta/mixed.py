@@ -3,6 +3,7 @@
 So few images give a noisy direction u. But u changes slowly, so it is averaged over the steps.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from trainers.meta.look_ahead import LookAhead, MetaLoss, direction_after_update
 from trainers.meta.running_direction import RunningDirection
 from trainers.meta.variation_classifiers import VariationClassifiers
 from trainers.step import Step
+
+ByVariation = Mapping[str, Tensor]
 
 
 class Mixed(Form):
@@ -34,17 +37,21 @@ class Mixed(Form):
 
     def _meta_problem(self, step: Step, weights: Tensor) -> tuple[Tensor, MetaLoss]:
         """This rank's inputs from the pool, and the loss of the whole pool's embeddings."""
-        inputs, _ = step.prepared_batch(POOL)
-        if self.neck_only:
-            with torch.no_grad(), step.network.evaluating():
-                inputs = step.network.trunk(inputs)
-        return inputs, partial(self._meta_loss, step, weights)
+        network, (images, pool) = step.network, step.prepared_batch(POOL)
+        # Mining has a pass of its own, before the pseudo-update. The pass after it would pick the
+        # images that the update happened to make more extreme, and hide what it does to the rest.
+        with torch.no_grad(), network.evaluating():
+            maps = network.trunk(images)
+            features = network.worker.gather(network.neck(maps))[: self.pool_size]
+        mined = self.classifiers.mine(step.features[: self.mined_size], features, pool.variations)
+        loss = partial(self._meta_loss, mined, pool.variations, weights)
+        return maps if self.neck_only else images, loss
 
-    def _meta_loss(self, step: Step, weights: Tensor, features: Tensor) -> Tensor:
-        """Σ λ_k L_k. The pass that will be differentiated also gives the logits to mine by."""
-        labels, pool = step.prepared_batch(POOL)[1].variations, features[: self.pool_size]
-        mined = self.classifiers.mine(step.features[: self.mined_size], pool, labels)
-        losses = []
+    def _meta_loss(
+        self, mined: ByVariation, labels: ByVariation, weights: Tensor, features: Tensor
+    ) -> Tensor:
+        """Σ λ_k L_k, where each L_k is over the rows of the pool that were mined for it."""
+        pool, losses = features[: self.pool_size], []
         for name, picks in mined.items():
             loss = self.classifiers.loss(name, pool[picks], labels[name][picks])
             if self.settings.scaling == "normalised":

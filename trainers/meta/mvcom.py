@@ -13,7 +13,7 @@ from trainers.component import AutoVariations, Context, OnlyWith, Problem
 from trainers.heads.cosface import CosFace
 from trainers.identifiers import random_stream
 from trainers.meta.base import Epoch, Meta
-from trainers.meta.form import LAGGED, MIXED, PER_VARIATION, Schedule, sizes
+from trainers.meta.form import LAGGED, MIXED, PER_VARIATION, POOL_MULTIPLES, Schedule, sizes
 from trainers.meta.look_ahead import INEXACT_WITH, finite
 from trainers.meta.mixed import Lagged, Mixed
 from trainers.meta.per_variation import PerVariation
@@ -135,8 +135,10 @@ class MvCoM(Meta):
         `per_variation`. Otherwise it makes the pool half of that size, or a quarter under `lagged`.
         Those two forms mine fewer where the pool would be larger than a batch.
         """
-        pool: int = Field(4, ge=1, le=1000)
-        """The size of the pool that is mined, as a multiple of the mined batch."""
+        pool: int | None = Field(None, ge=1, le=1000)
+        """The size of the pool that is mined, as a multiple of the mined batch. `none` is 4 under
+        `per_variation`, and otherwise 2.
+        """
         layers: Literal["all", "neck"] = "all"
         """Which weights the pseudo-update moves. `neck` moves only the layers after the
         convolutions, which is cheaper but approximates the gradient.
@@ -151,7 +153,8 @@ class MvCoM(Meta):
             names = sorted(name for name in _PAPER_VARIATIONS if name in labelled)
         given = {column_key(name): weight for name, weight in settings["weights"].items()}
         weights = {name: given.get(name, 1.0) for name in names}
-        return settings | {"variations": names, "weights": weights}
+        pool = settings["pool"] or POOL_MULTIPLES[settings["form"]]
+        return settings | {"variations": names, "weights": weights, "pool": pool}
 
     @classmethod
     def needs_with(cls, settings: Settings) -> frozenset[str]:
@@ -192,7 +195,7 @@ class MvCoM(Meta):
         if settings.form == PER_VARIATION:
             passes, in_trunk = pool + count * mined, 2 + count * (3 * mined + 3)
         else:
-            passes, in_trunk = pool, 2 * pool + (3 if settings.form == MIXED else 1)
+            passes, in_trunk = pool, 3 * pool + (3 if settings.form == MIXED else 1)
         return (passes + (in_trunk if settings.layers == "all" else 0)) / settings.every
 
     @classmethod

@@ -33,16 +33,17 @@ def one_step(**keys):
 
 
 def mixed_loss(classifiers, step, features, is_raw=False):
-    """As the manual writes it. The pool has 12 images, and each variation mines 3 of them."""
+    """As the manual writes it. The pool has 12 images, and each variation mines 6 of them."""
     labels, total = step.prepared_batch("pool")[1].variations, 0
+    before_the_pseudo_update = copy.deepcopy(step.network).eval()(step.prepared_tensor("pool"))
     for name, weight in WEIGHTS.items():
-        logits, left, picks = classifiers(name, features), list(range(12)), []
-        for anchor in classifiers(name, step.features[:3]):
+        logits, left, picks = classifiers(name, before_the_pseudo_update), list(range(12)), []
+        for anchor in classifiers(name, step.features[:6]):
             picks.append(max(left, key=(logits - anchor).norm(dim=1).tolist().__getitem__))
             left.remove(picks[-1])
-        loss = functional.cross_entropy(logits[picks], labels[name][picks])
+        loss = functional.cross_entropy(classifiers(name, features[picks]), labels[name][picks])
         (slopes,) = torch.autograd.grad(loss, features, retain_graph=True)
-        rms = (3 * slopes[picks].norm(dim=1) * features[picks].norm(dim=1)).square().mean().sqrt()
+        rms = (6 * slopes[picks].norm(dim=1) * features[picks].norm(dim=1)).square().mean().sqrt()
         total = total + (weight**2 * loss if is_raw else weight * loss / rms.detach())
     return total
 
@@ -71,7 +72,7 @@ def test_with_a_short_stride_the_margin_is_that_of_double_backward(in_float64, s
 
 
 def test_the_lagged_direction_is_taken_a_pseudo_update_beyond_the_real_one(in_float64):
-    training, step = one_step(form="lagged", batch_size=3)
+    training, step = one_step(form="lagged", batch_size=6)
     training.update(step)
     ahead = copy.deepcopy(step.network).eval()
     with torch.no_grad():
@@ -133,6 +134,19 @@ def test_a_cheap_forms_pool_is_never_larger_than_a_batch():
     training = make_meta_training({"meta.batch_size": 12, "meta.warmup": 0})
     step = training.forward(0, *next(training.begin_epoch(range(1))), INNER_LR)
     assert len(step.prepared_tensor("pool")) == len(step.images) == 24
+
+
+@pytest.mark.parametrize(
+    ("keys", "pool"),
+    [
+        ({}, 2),
+        ({"meta.form": "lagged"}, 2),
+        ({"meta.form": "per_variation"}, 4),
+        ({"meta.pool": 3}, 3),
+    ],
+)
+def test_the_pools_default_follows_the_form(keys, pool):
+    assert meta_study(keys).cells[0].settings({})["meta.pool"] == pool
 
 
 def test_only_the_cheap_forms_have_a_momentum():
