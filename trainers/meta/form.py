@@ -13,7 +13,7 @@ from trainers.step import Prepared, Step, named_batch
 MIXED, LAGGED, PER_VARIATION = "mixed", "lagged", "per_variation"
 POOL = "pool"
 # The default pool as a share of the training batch.
-_POOL_SHARES = {MIXED: 0.5, LAGGED: 0.25}
+_POOL_SHARES = {MIXED: 0.5, LAGGED: 0.375}
 # The default pool as a multiple of the mined batch. A quarter of a small pool is too few images.
 POOL_MULTIPLES = {MIXED: 2, LAGGED: 2, PER_VARIATION: 4}
 

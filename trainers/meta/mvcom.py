@@ -132,8 +132,8 @@ class MvCoM(Meta):
         """Take a meta step every so many steps, with r = 0 in between."""
         batch_size: int | None = Field(None, ge=1)
         """How many images each variation mines. `none` is the trial's batch size under
-        `per_variation`. Otherwise it makes the pool half of that size, or a quarter under `lagged`.
-        Those two forms mine fewer where the pool would be larger than a batch.
+        `per_variation`. Otherwise it makes the pool half of that size, or three eighths under
+        `lagged`. Those two forms mine fewer where the pool would be larger than a batch.
         """
         pool: int | None = Field(None, ge=1, le=1000)
         """The size of the pool that is mined, as a multiple of the mined batch. `none` is 4 under
