@@ -21,7 +21,7 @@ from torch import Tensor
 from testbed.studies import study_of
 from trainers.loop import Training
 from trainers.meta.base import Epoch
-from trainers.meta.form import LAGGED, MIXED, PER_VARIATION, POOL
+from trainers.meta.form import LAGGED, MIXED, PER_VARIATION, POOL, POOL_MULTIPLES
 from trainers.meta.look_ahead import Direction, LookAhead, weighted_sum
 from trainers.meta.mvcom import MvCoM
 from trainers.meta.per_variation import PerVariation
@@ -49,7 +49,11 @@ class Witness:
     def __init__(self, meta: MvCoM) -> None:
         self.cosines: list[tuple[float, float]] = []
         self._steps = 0
-        defaults = {"form": PER_VARIATION, "batch_size": None, "pool": None}
+        defaults = {
+            "form": PER_VARIATION,
+            "batch_size": None,
+            "pool": POOL_MULTIPLES[PER_VARIATION],
+        }
         settings = meta.settings.model_copy(update=defaults)
         self._exact = PerVariation(settings, meta.context.batch_size, meta.classifiers)
         gradients, before_epoch = meta.form.gradients, meta.before_epoch

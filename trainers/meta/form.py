@@ -20,14 +20,13 @@ POOL_MULTIPLES = {MIXED: 2, LAGGED: 2, PER_VARIATION: 4}
 
 def sizes(settings: Any, batch_size: int) -> tuple[int, int]:
     """How many images each variation mines, and from a pool of how many."""
-    multiple = settings.pool or POOL_MULTIPLES[settings.form]
     if settings.form == PER_VARIATION:
         mined = settings.batch_size or batch_size
-        return mined, multiple * mined
-    wanted = multiple * (settings.batch_size or 0) or _POOL_SHARES[settings.form] * batch_size
+        return mined, settings.pool * mined
+    wanted = settings.pool * (settings.batch_size or 0) or _POOL_SHARES[settings.form] * batch_size
     # The whole pool is differentiated at once, beside the training batch, so memory limits it.
     pool = max(1, min(int(wanted), batch_size))
-    return max(1, pool // multiple), pool
+    return max(1, pool // settings.pool), pool
 
 
 class Schedule:
