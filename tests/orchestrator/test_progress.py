@@ -30,10 +30,8 @@ def said(monkeypatch):
     handler = logging.Handler()
     handler.emit = lambda record: lines.append(record.getMessage().lstrip("0123456789: "))
     monkeypatch.setattr(log, "handlers", [handler])
-    level = log.level
     log.setLevel(logging.INFO)
-    yield lines
-    log.setLevel(level)
+    return lines
 
 
 @pytest.fixture

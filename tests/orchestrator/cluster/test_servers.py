@@ -158,7 +158,7 @@ def test_on_s3_a_sweep_whose_lease_was_taken_writes_nothing_more(bucket):
 
 
 def test_training_outlives_the_mlflow_server_and_its_runs_are_filled_in_later(
-    servers, tmp_path, caplog, capsys
+    servers, tmp_path, caplog
 ):
     server = servers[1]
     tracking = f"http://user:{SECRET}@127.0.0.1:{server.port}"
@@ -170,7 +170,7 @@ def test_training_outlives_the_mlflow_server_and_its_runs_are_filled_in_later(
         return train(job, study)
 
     outcome = run_tracked(study, without_the_server)
-    said = caplog.text + capsys.readouterr().out
+    said = caplog.text
     assert set(outcome.results["status"]) == {"finished"} and len(outcome.results) == 6
     assert "MLflow is incomplete" in said and SECRET not in said
 

@@ -24,9 +24,7 @@ SEARCH = {"trials": 3, "space": {"optimizer.lr": [0.02, 0.05, 0.1]}}
 
 
 @pytest.mark.parametrize("name", ["checkpoint-0001.pt", "checkpoint-0001.json"])
-def test_a_damaged_checkpoint_is_named_and_costs_only_its_own_epochs(
-    tmp_path, name, capsys, caplog
-):
+def test_a_damaged_checkpoint_is_named_and_costs_only_its_own_epochs(tmp_path, name, caplog):
     calm, study = small_study(tmp_path, "output=calm"), small_study(tmp_path)
     (job,) = run_planner(calm)[1]
     train(replace(job, epoch=1, evaluations=()), study)
@@ -34,7 +32,7 @@ def test_a_damaged_checkpoint_is_named_and_costs_only_its_own_epochs(
     damaged.write_bytes(damaged.read_bytes()[:200])
     with caplog.at_level("INFO", "fairsweep"):
         run_planner(study)
-    assert f"{damaged} is damaged" in caplog.text + capsys.readouterr().out
+    assert f"{damaged} is damaged" in caplog.text
     models = [torch.load(only_file(each, "model.pt")) for each in (calm, study)]
     torch.testing.assert_close(*models, rtol=0, atol=0)
 

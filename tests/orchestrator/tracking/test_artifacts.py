@@ -98,13 +98,13 @@ def test_a_copy_without_its_artifacts_gets_them_back_and_names_its_own_model(tmp
 
 
 @pytest.mark.slow
-def test_a_broken_artifact_store_costs_no_metric_and_is_filled_in_later(tmp_path, caplog, capsys):
+def test_a_broken_artifact_store_costs_no_metric_and_is_filled_in_later(tmp_path, caplog):
     output = tmp_path / "runs/small"
     output.mkdir(parents=True)
     (output / "mlartifacts").write_text("a file, where a folder is needed")
     study = small_study(tmp_path)
     results = run_tracked(study, train).results
-    said = caplog.text + capsys.readouterr().out
+    said = caplog.text
     assert said.count("Cannot upload artifacts") == 1 and "MLflow is incomplete" in said
     run = runs_in(output)[1]["small seed 0"]
     assert set(results["run_id"]) == {run.info.run_id} and run.info.status == "FINISHED"
