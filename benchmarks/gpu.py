@@ -2,6 +2,7 @@
 
     python -m benchmarks.gpu [NAME]...
 
+Each part stands alone, for a GPU that is at hand only for minutes, and says how long it took.
 It goes on after a failure, and names the failures last. `parity` runs only where FACES is set.
 """
 
@@ -10,8 +11,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 
 import torch
+
+_COMPILING_TESTS = "tests/trainers/speed"
+_SIDE_BY_SIDE = ("-n", "auto", "--maxprocesses", "8", "--dist", "load")
 
 
 def checks(output: str) -> dict[str, list[str]]:
@@ -19,7 +24,9 @@ def checks(output: str) -> dict[str, list[str]]:
     resources = f"resources={{gpus: 1, workers: {min(2, torch.cuda.device_count())}}}"
     sweep = ["ablation.yaml", "--output", output, "--set", resources]
     found = {
-        "tests": ["pytest", "-m", "gpu"],
+        "tests": ["pytest", "-m", "gpu", "--ignore", _COMPILING_TESTS],
+        # Compiling takes most of these tests' time, and is work for the processor.
+        "graphs": ["pytest", "-m", "gpu", _COMPILING_TESTS, *_SIDE_BY_SIDE],
         "speed": ["benchmarks.speed"],
         "speed100": ["benchmarks.speed", "--backbone", "iresnet100", "--no-methods"],
         "meta": ["benchmarks.meta_step"],
@@ -42,8 +49,10 @@ def main() -> None:
             parser.error(f"{', '.join(unknown)}: choose from {', '.join(known)}")
         for name in names or known:
             print(f"\n== {name}", flush=True)
+            start = time.monotonic()
             if subprocess.run([sys.executable, "-m", *known[name]], check=False).returncode:
                 failed.append(name)
+            print(f"== {name} took {time.monotonic() - start:.0f} s", flush=True)
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
