@@ -12,7 +12,8 @@ from analysis.report.style import WIDTHS, Styles, series_styles, wrapped
 
 _NOTES = [
     "MvCoM's residual margin for each class of each variation.",
-    "Classes run from common to rare, each with its share of the samples.",
+    "Classes run from common to rare, or by size, each with its share of the samples.",
+    "Samples that the head gets surely right or surely wrong have almost no residual.",
     "Means over the meta steps of each cell's final runs, ±1 std over seeds.",
 ]
 
@@ -34,8 +35,16 @@ def residual_figure(table: pd.DataFrame, cells: Sequence[str], synthetic: bool) 
         return finish(figure, legend, [*_NOTES, SYNTHETIC_NOTE] if synthetic else _NOTES)
 
 
-def _draw_variation(axes: Axes, table: pd.DataFrame, styles: Styles) -> None:
+def _ordered_shares(table: pd.DataFrame) -> pd.Series:
+    """Named classes from common to rare, and then those that are numbers, such as angles."""
     shares = table.groupby("class")["share"].mean().sort_values(ascending=False, kind="stable")
+    return shares.sort_index(
+        key=lambda names: pd.to_numeric(names, errors="coerce"), na_position="first", kind="stable"
+    )
+
+
+def _draw_variation(axes: Axes, table: pd.DataFrame, styles: Styles) -> None:
+    shares = _ordered_shares(table)
     cells = table.groupby("cell", sort=False)
     for offset, (cell, runs) in zip(
         np.linspace(-0.5, 0.5, len(cells) + 2)[1:-1], cells, strict=True

@@ -175,6 +175,23 @@ def test_residuals_run_from_common_to_rare_and_the_saved_figure_is_whole(tmp_pat
     assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255
 
 
+def test_the_residuals_of_sizes_and_angles_are_in_numeric_order():
+    shares = {
+        "occlusion": {"11": 0.12, "29": 0.1, "none": 0.7, "5": 0.08},
+        "pose": {"0": 0.6, "30": 0.2, "-30": 0.15, "-60": 0.05},
+    }
+    table = pd.DataFrame(
+        {"cell": "A", "seed": 0, "variation": variation, "class": name}
+        | {"share": share, "residual": share / 10}
+        for variation, classes in shares.items()
+        for name, share in classes.items()
+    )
+    occlusion, pose = residual_figure(table, ["A"], synthetic=False).figure.axes
+    for axes, order in ((occlusion, "none 5 11 29"), (pose, "-60 -30 0 30")):
+        assert [label.get_text().split()[0] for label in axes.get_yticklabels()] == order.split()
+    assert occlusion.lines[0].get_xdata().tolist() == pytest.approx([0.07, 0.008, 0.012, 0.01])
+
+
 @pytest.mark.slow
 def test_data_sets_whose_names_look_alike_get_files_of_their_own(findings):
     fronts = [replace(findings.fronts[1], dataset=name) for name in ("RFW", "rfw", "日本", "中国")]
