@@ -37,15 +37,22 @@ def _rows(runs: FinalRuns) -> Iterator[tuple[Any, ...]]:
 
 
 def pooled_histograms(runs: FinalRuns) -> tuple[Histograms, float]:
-    """All the seeds' scores, and their mean threshold."""
+    """All the seeds' scores, and their mean threshold.
+
+    Each seed's scores are shifted until its own threshold lies there, so that the pooled rates at
+    the threshold are the seeds' mean rates. Unshifted, they would show too many false matches.
+    """
     each = [assessment.histograms for assessment in runs.by_seed.values()]
+    thresholds = runs.values("threshold")
+    threshold = float(thresholds.mean())
+    shifts = threshold - thresholds if np.isfinite(threshold) else np.zeros(len(each))
     # A post-processor's range depends on the model.
     span = min(h.score_range[0] for h in each), max(h.score_range[1] for h in each)
     impostor, mated = np.zeros((2, *each[0].impostor.shape), np.int64)
-    for histograms in each:
-        centres = (histograms.edges[1:] + histograms.edges[:-1]) / 2
-        bins = ((centres - span[0]) * BINS / (span[1] - span[0])).astype(np.intp)
+    for histograms, shift in zip(each, shifts, strict=True):
+        centres = (histograms.edges[1:] + histograms.edges[:-1]) / 2 + shift
+        bins = ((centres - span[0]) * BINS / (span[1] - span[0])).clip(0, BINS - 1).astype(np.intp)
         np.add.at(impostor.T, bins, histograms.impostor.T)
         np.add.at(mated.T, bins, histograms.mated.T)
     pooled = replace(each[0], score_range=span, impostor=impostor, mated=mated)
-    return pooled, float(runs.values("threshold").mean())
+    return pooled, threshold

@@ -45,7 +45,7 @@ def _models(view: View) -> dict[str, _Model]:
 
 
 def _pooled(view: View) -> str:
-    return ", pooled over seeds" if view.findings.study.cells else ""
+    return ", pooled over seeds with their thresholds aligned" if view.findings.study.cells else ""
 
 
 def det_figure(view: View) -> Picture | None:

@@ -21,9 +21,10 @@ from analysis.report.view import make_views
 from analysis.report.write import write_report
 from analysis.results.run_links import run_links
 from analysis.verdicts.analyse import analyse
+from testbed.simulated_study import SimulatedStudy
 from testbed.simulation import People
 from tests.analysis.report.support import lines, print_faults
-from tests.analysis.simulated import simulated_findings, simulated_study
+from tests.analysis.simulated import method, simulated_findings, simulated_study
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +154,19 @@ def test_det_curves_and_tails_agree_with_counting_scores(findings):
     assert dot.get_xydata()[0] / 100 == pytest.approx(rates)
     tails = tail_figure(view).figure.axes[0].lines[:2]
     assert [np.interp(0.25, *line.get_data()) / 100 for line in tails] == pytest.approx(rates)
+
+
+@pytest.mark.slow
+def test_det_dots_show_the_tables_rates_though_the_seeds_thresholds_differ():
+    methods = {"Unsteady": method(groups=2, seed_noise=1)}
+    study = SimulatedStudy(methods, {"validation": People(0, 2, 60, 3)}, seeds=range(5))
+    results = study.results()
+    assert np.ptp(results["threshold"]) > 0.03
+    for axes, group in zip(
+        det_figure(make_views(study.findings())[0]).figure.axes, "AB", strict=True
+    ):
+        rates = results[[f"fmr/{group}", f"fnmr/{group}"]].mean().tolist()
+        assert axes.lines[1].get_xydata()[0] / 100 == pytest.approx(rates, rel=0.03)
 
 
 def test_residuals_run_from_common_to_rare_and_the_saved_figure_is_whole(tmp_path):
