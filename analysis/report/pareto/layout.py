@@ -23,6 +23,16 @@ class Layout:
     """Arrays are as [row, axis], in the axes' units. With one objective, x only parts the rows."""
 
     def __init__(self, rows: pd.DataFrame, names: list[str], columns_wide: float) -> None:
+        self.is_named = _to_name(rows, int(_MAX_NAMES * columns_wide))
+        self.is_far = _is_collapsed(rows) if names[-1] == "tmr" else np.zeros(len(rows), bool)
+        self._arrange(rows, names, columns_wide)
+        # The scale can reach a far point after all. It then takes its true place.
+        heights = rows[names[-1]].to_numpy(float) * self.scales[1]
+        while (is_reached := self.is_far & (heights > self.limits[0, 1])).any():
+            self.is_far = self.is_far & ~is_reached
+            self._arrange(rows, names, columns_wide)
+
+    def _arrange(self, rows: pd.DataFrame, names: list[str], columns_wide: float) -> None:
         # A table from elsewhere keeps its own units, and brings its own spread.
         is_listed = (rows["role"] == LISTED).any()
         self.scales = np.array([1, *(1 if is_listed else scale_of(name) for name in names)])[-2:]
@@ -31,8 +41,6 @@ class Layout:
             np.nan_to_num(np.column_stack(own).astype(float))[:, -2:] * self.scales
             for own in ([rows.index, rows[names]], [0 * rows.index, spreads])
         )
-        self.is_far = _is_collapsed(rows) if names[-1] == "tmr" else np.zeros(len(rows), bool)
-        self.is_named = _to_name(rows, int(_MAX_NAMES * columns_wide))
         self.has_bars = margins.any(axis=1) & ~self.is_far
         noise = np.median(margins[self.has_bars], axis=0) if self.has_bars.any() else np.zeros(2)
         if not is_listed:

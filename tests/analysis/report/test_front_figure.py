@@ -8,6 +8,7 @@ from analysis.fronts.from_table import table_front
 from analysis.fronts.front import SYNTHETIC_NOTE, study_front
 from analysis.io.tables import read_table
 from analysis.report.pareto.figure import front_picture
+from analysis.report.pareto.layout import Layout
 from analysis.report.pareto.points import figure_points
 from analysis.report.pareto.save import save_front
 from tests.analysis.report.support import lines, print_faults
@@ -106,6 +107,25 @@ def test_a_collapsed_model_is_shown_without_flattening_the_rest():
     axes, _ = drawn(study_front(results, GOALS))
     assert axes.get_ylim()[0] > 60 and sum(map(len, lines(axes, "points"))) == 4
     assert "_hidden (TMR 0.400)" in names_in(axes)
+
+
+@pytest.mark.parametrize("tmr", [0.6, 0.65, 0.67, 0.68, 0.69, 0.7])
+def test_a_model_is_called_far_below_the_scale_only_if_it_is(tmr):
+    rows = pd.DataFrame({"fpd": [0.4, 0.3, 0.2], "tmr": [0.75, 0.745, tmr]}).assign(
+        role="final",
+        method=list("ABC"),
+        is_baseline=[True, False, False],
+        below_floor=[False, False, True],
+        on_front=False,
+        fpd_margin=0.1,
+        tmr_margin=0.06,
+    )
+    layout = Layout(rows, GOALS, 1)
+    if layout.is_far[2]:
+        assert 100 * tmr <= layout.limits[0, 1]
+    else:
+        assert layout.places[2, 1] == pytest.approx(100 * tmr) and layout.has_bars[2]
+    assert layout.is_far[2] or tmr > 0.6
 
 
 @pytest.mark.parametrize("suffix", [".svg", ".html", ".csv"])
