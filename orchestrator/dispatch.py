@@ -21,6 +21,7 @@ from orchestrator.sweep_progress import Progress
 from orchestrator.time_left import running_trial, study_seconds_left
 from orchestrator.tracking.live import study_point
 from orchestrator.tracking.tracker import Tracker
+from trainers.pulse import TRAINING
 
 # Trials in a row that the machines must defeat, before the sweep takes them all for broken.
 _DEFEATS_UNTIL_STOP = 3
@@ -195,10 +196,15 @@ class Dispatcher:
             self._replan()
 
     def _running_now(self) -> list[tuple[Trial, JobProgress]]:
-        return [
-            (self._planner.again(trial), self._job_progress.get(trial_id, JobProgress()))
-            for trial_id, trial in self._running.items()
-        ]
+        running = []
+        for trial_id, at_start in self._running.items():
+            trial = self._planner.again(at_start)
+            progress = self._job_progress.get(trial_id, JobProgress())
+            # A quick trial stores epochs before any heartbeat says that it has begun to train.
+            if len(trial.state.epochs) > len(at_start.state.epochs) and not progress.epoch_length:
+                progress = replace(progress, doing=TRAINING)
+            running.append((trial, progress))
+        return running
 
     def show_progress(self) -> None:
         running, progress = self._running_now(), self._progress

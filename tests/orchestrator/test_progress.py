@@ -3,6 +3,7 @@
 import io
 import logging
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -19,7 +20,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.lock import hold_output
 from orchestrator.sweep_progress import Progress
 from testbed.processes import wait_until
-from tests.orchestrator.support import NoTracker, new_planner, small_study
+from tests.orchestrator.support import NoTracker, new_planner, small_study, train
 from tests.support import run_without
 
 
@@ -64,6 +65,20 @@ def test_status_gives_each_trials_step_and_the_time_left(tmp_path, capsys):
     # Four runs of two epochs, less the two steps taken, and two at a time.
     minutes = (4 * 2 * len(study.data.train) / 32 - 2) / 2
     assert f"up to 4 run(s), about {minutes:.0f} min at the present speed" in shown
+
+
+def test_a_trial_that_has_stored_an_epoch_is_no_longer_starting(tmp_path, capsys):
+    study = small_study(tmp_path, seeds=[0, 1])
+    dispatcher = Dispatcher(new_planner(study), NoTracker(), Progress(study))
+    jobs = [dispatcher.next_job() for _ in range(2)]
+    dispatcher.jobs_progressed({job.recipe.id: JobProgress("starting") for job in jobs}, 2)
+    train(replace(jobs[0], epoch=1, evaluations=()), study)
+    dispatcher.tick()
+    with hold_output(Files(study.output)):
+        status.run(study.output)
+    shown = capsys.readouterr().out
+    assert "small seed 0: epoch 2/2" in shown and "small seed 1: epoch 1/2, starting" in shown
+    assert shown.count(", starting") == 1
 
 
 def test_a_log_gets_a_line_every_20_seconds_and_trials_take_turns(tmp_path, said, clock):
