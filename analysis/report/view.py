@@ -83,6 +83,14 @@ class View:
         count = len(self._raw_labels)
         return [f"{_MAX_CURVES} of the {count} models are drawn."] if count > _MAX_CURVES else []
 
+    @property
+    def pooling_notes(self) -> list[str]:
+        """For a table of verdicts, since these can rest on cells that it does not show."""
+        study = self.findings.study
+        trained = [cell for cell in study.cells.values() if cell.baseline in study.cells]
+        note = "A test between two trained methods borrows the seed variance of the study's others."
+        return [note] if len(trained) > 2 and len(study.seeds) > 1 else []
+
     def model_name(self, label: str, *, short: bool = False) -> str:
         name = display_name(self.findings.study, label) if short else label
         return with_dagger(name, label in self._needing_labels)

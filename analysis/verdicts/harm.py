@@ -45,8 +45,9 @@ def harms(contrast: Contrast) -> Iterator[str]:
         is_refuted = there and there.seeds and _kept_share(there, name) >= 1 - _LARGE_LOSS
         if is_shown or (_kept_share(contrast, name) < 1 - _LARGE_LOSS and not is_refuted):
             yield (
-                f"{group} is recognised worse: its TMR at its own threshold fell from "
-                f"{theirs:.3g} to {ours:.3g}, at FMR {band_name(contrast.ours[0].first.fmr or 0)}."
+                f"{group} is recognised worse: its TMR at its own threshold, averaged over FMR "
+                f"{band_name(contrast.ours[0].first.fmr or 0)}, fell from {theirs:.3g} to "
+                f"{ours:.3g}."
             )
         elif _is_shut_out(contrast, group):
             ours, theirs = (1 - rate for rate in contrast.means(group_column("fnmr", group)))

@@ -45,6 +45,8 @@ def print_front(fronts: Sequence[Front]) -> None:
     print_table(headers, rows[:_MAX_ROWS], text_columns=2)
     if len(rows) > _MAX_ROWS:
         console.print(f"  and {len(rows) - _MAX_ROWS} more")
+    if (shown["seeds"] > 1).any():
+        console.print("± is the standard deviation over seeds. The report has the intervals.")
     for note in first.notes:
         console.print(note)
 

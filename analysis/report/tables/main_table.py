@@ -132,6 +132,7 @@ def _verdict_notes(view: View, judged: pd.DataFrame, rows: pd.DataFrame) -> Iter
         f"Against {rival}: {'; '.join(marks)} (paired tests over "
         f"{view.findings.tested_over(view.name)}, at 5% after correction for multiple comparisons)."
     )
+    yield from view.pooling_notes
     gains = judged[(judged["verdict"] == BETTER) & judged["metric"].isin(list(METRICS))]
     flags = gains.explode("flags").groupby("flags")["label"].unique()
     for flag, labels in flags.drop(NEEDS_GROUP_LABELS, errors="ignore").items():

@@ -94,6 +94,12 @@ def test_choosing_rows_changes_no_number_or_mark(findings):
     assert main_table(make_views(findings, chosen)[0]).rows == [whole.rows[n] for n in (39, 0, 40)]
 
 
+def test_a_table_says_when_its_verdicts_rest_on_rows_that_it_leaves_out(findings):
+    chosen = [("MvCoM, alpha=0.9", None), ("ArcFace", None)]
+    assert "borrows the seed variance" in main_table(make_views(findings, chosen)[0]).notes[0]
+    assert "borrows" not in main_table(make_views(simulated_findings(cells=2))[0]).notes[0]
+
+
 def test_the_headline_gives_a_gain_with_what_it_cost():
     methods = {"ArcFace": method(0.9), "Ours": method(0, separation=3.7)}
     findings = SimulatedStudy(methods, {"unseen": People(0)}, "ArcFace", range(5)).findings()
