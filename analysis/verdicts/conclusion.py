@@ -12,6 +12,7 @@ from analysis.results.study_summary import StudySummary
 from analysis.verdicts.comparisons import DECLARED, is_same_model
 from analysis.verdicts.contrast import Contrast
 from analysis.verdicts.final_runs import FinalRuns, Finals
+from analysis.verdicts.flags import NO_EFFECT
 from analysis.verdicts.headline import BESIDE
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
 
@@ -86,7 +87,11 @@ def _verdicts(study: StudySummary, comparisons: pd.DataFrame, finals: Finals) ->
             "measure is undefined, or the other side is below an accuracy floor."
         )
     yield from _decided(declared, by_label, _MAX_DECLARED, "")
-    yield from _undecided(declared[declared["verdict"] == UNDECIDED])
+    is_idle = comparisons["flags"].map(lambda flags: NO_EFFECT in flags).astype(bool)
+    yield from _without_effect(comparisons[is_idle & (comparisons["postprocess"] == RAW)])
+    yield from _undecided(
+        comparisons[is_declared & (comparisons["verdict"] == UNDECIDED) & ~is_idle]
+    )
     # Validation chose the configurations, so it speaks only where no test set does.
     tested = others[others["dataset"] != VALIDATION]
     others = tested if (comparisons["dataset"] != VALIDATION).any() else others
@@ -137,6 +142,15 @@ def _verdict_sentence(rows: pd.DataFrame, by_label: _ByLabel) -> str:
     return " ".join([*sentences, *dict.fromkeys(flag for own in rows["flags"] for flag in own)])
 
 
+def _without_effect(rows: pd.DataFrame) -> Iterator[str]:
+    for baseline, own in rows.groupby("baseline", sort=False):
+        yield (
+            f"{name_some(list(own['label'].unique()), 4)} scored exactly as {baseline} did, in "
+            "every seed, so the difference between them did nothing in training. `fairsweep try` "
+            "shows whether each loss has a gradient."
+        )
+
+
 def _undecided(rows: pd.DataFrame) -> Iterator[str]:
     for (dataset, metric, baseline), own in rows.groupby(
         ["dataset", "metric", "baseline"], sort=False
@@ -185,9 +199,15 @@ def _front_sentence(front: Front, study: StudySummary) -> str:
     if members["front_chance"].isna().all():
         return sentence
     units = "pairs" if study.datasets[front.chosen_on].identities is None else "identities"
-    steadiest = members.loc[members["front_chance"].idxmax()]
+    chance = members["front_chance"].max()
+    names = list(members.loc[members["front_chance"] == chance, "label"])
+    steadiest = (
+        f"member is {names[0]}, which stays"
+        if len(names) == 1
+        else f"members are {name_some(names, 3)}, which each stay"
+    )
     return (
-        f"{sentence} Its most stable member is {steadiest['label']}, which stays on it in "
-        f"{steadiest['front_chance']:.0%} of bootstrap resamples of {units}"
+        f"{sentence} Its most stable {steadiest} on it in "
+        f"{chance:.0%} of bootstrap resamples of {units}"
         f"{' and seeds' if front.points['seeds'].max() > 1 else ''}."
     )

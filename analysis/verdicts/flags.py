@@ -19,6 +19,7 @@ _TRAINING = ("sampler", "augment", "batch_size", "weights", "pretrain", "imbalan
 # By data set and baseline.
 NoiseCurves = Mapping[tuple[str, str], pd.DataFrame]
 NEEDS_GROUP_LABELS = "It needs group labels at test time."
+NO_EFFECT = "Every seed scores exactly as on the other side, so their difference did nothing."
 
 
 def flags_of(
@@ -39,6 +40,8 @@ def flags_of(
         and judged.verdict not in (UNDECIDED, UNTESTED)
     ):
         yield "It was tested over pairs, not people, and so is less sure than it looks."
+    if runs.config != other.config and not (runs.is_fixed or other.is_fixed):
+        yield from [NO_EFFECT] * contrast.scores_alike
     yield from inequalities(study, runs, other)
     described = metric_of(metric)
     gained = (judged.value > judged.baseline_value) == described.higher_is_better

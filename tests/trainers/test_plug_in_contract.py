@@ -105,7 +105,7 @@ return gaps.masked_fill(torch.eye(len(gaps), dtype=torch.bool), 0).sqrt().sum(1)
 @pytest.mark.parametrize(
     ("kind", "body"),
     [
-        ("pair_loss", "return (normalize(features) @ normalize(features).T - 2).relu().sum(1)"),
+        ("pair_loss", "return (normalize(features) @ normalize(features).T - 0.5).relu().sum(1)"),
         # Its backward pass meets infinity on the diagonal, which the mask then drops.
         ("pair_loss", MASKED_ROOT),
         # It gets the study's own batch size.
@@ -216,6 +216,7 @@ def test_a_stage_and_the_hooks_are_checked_too(study_with):
     ("body", "says"),
     [
         ("return features.new_zeros(len(features))", "Unless that is a warm-up"),
+        ("return (-features.norm(dim=1)).relu()", "gave 0 for every sample"),
         ("raise RuntimeError('Expected a CUDA tensor')", "is not checked here"),
         ("torch.distributed.barrier()", "is not checked here"),
     ],

@@ -113,12 +113,16 @@ class _Call:
         return value
 
     def expect_gradient(self, loss: Tensor, source: Tensor, name: str) -> None:
-        if not (torch.is_grad_enabled() and source.requires_grad) or depends_on(loss, [source]):
+        if not (torch.is_grad_enabled() and source.requires_grad):
             return
-        if loss.any():
+        if not loss.any():
+            self.warn(
+                "gave 0 for every sample. Unless that is a warm-up, or a margin that this batch "
+                "happens to keep, it trains nothing"
+            )
+        elif not depends_on(loss, [source]):
             fault = f"gave a result that has no gradient with respect to `{name}`"
             self.refuse(f"{fault}, so it cannot train the backbone. {_CUT_OFF}")
-        self.warn("gave zeros that have no gradient. Unless that is a warm-up, it trains nothing")
 
     def expect_unchanged(self, buffers: Mapping[str, Tensor]) -> None:
         now = dict(self.component.named_buffers(recurse=False))

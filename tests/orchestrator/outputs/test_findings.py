@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from analysis.errors import InputError
 from analysis.protocols.base import unit_rows
 from analysis.results.mlflow_runs import open_client, results_in_mlflow
 from analysis.verdicts.analyse import analyse
+from analysis.verdicts.flags import NO_EFFECT
 from orchestrator.outputs.summarise import summarise_study
 from orchestrator.store.trial_folder import TrialFolder, embeddings_name
 from tests.orchestrator.support import (
@@ -34,6 +36,24 @@ STUDY = {
     "baseline": "Plain",
     "seeds": [0, 1],
 }
+
+
+@pytest.mark.slow
+def test_a_loss_that_is_always_zero_is_said_to_have_done_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "idle_loss.py").write_text(
+        "import fairsweep\n"
+        "class Idle(fairsweep.PairLoss):\n"
+        "    def forward(self, features, batch):\n"
+        "        return (-features.norm(dim=1)).relu()\n"
+    )
+    variants = STUDY["variants"] | {"Idle": {"pair_loss": "idle_loss:Idle"}}
+    keys = STUDY | {"variants": variants, "trial": SMALL["trial"] | {"sampler": "mated"}}
+    outcome = run_driver(small_study(tmp_path, **keys))
+    rows = pd.read_csv(outcome.files.local_path / "tables/comparison-unseen.csv")
+    assert list(rows["flags"].fillna("").str.contains(NO_EFFECT)) == list(rows["label"] == "Idle")
+    (said,) = [sentence for sentence in outcome.conclusion if "Idle" in sentence.partition(".")[0]]
+    assert said.startswith("Idle scored exactly as Plain did, in every seed")
 
 
 @pytest.fixture(scope="module")
