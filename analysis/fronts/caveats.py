@@ -3,7 +3,8 @@
 import pandas as pd
 
 from analysis.errors import name_some
-from analysis.results.columns import CONFIGURATION, GROUPS_BELOW_FLOOR
+from analysis.fronts.seed_shifts import Shifts
+from analysis.results.columns import CONFIGURATION, GROUPS_BELOW_FLOOR, RAW
 from analysis.uncertainty.cautions import ENOUGH_ERRORS
 
 
@@ -26,9 +27,12 @@ def exclusion_notes(
 ) -> list[str]:
     where = f" on {chosen_on}" if chosen_on else ""
     notes = []
-    if below := len(cells[cells["below_floor"]].groupby(CONFIGURATION)):
+    poor = cells[cells["below_floor"]].drop_duplicates(CONFIGURATION)
+    if below := len(poor):
         noun = "configuration is" if below == 1 else "configurations are"
-        notes.append(f"{below} {noun} below the TMR floor{where}, and so on no front.")
+        processed = (poor["postprocess"] != RAW).sum()
+        which = f" ({processed} with post-processing)" if processed else ""
+        notes.append(f"{below} {noun} below the TMR floor{where}{which}, and so on no front.")
     for row in cells[cells["below_floor"] & cells[GROUPS_BELOW_FLOOR].notna()].head(3).itertuples():
         notes.append(f"{row.label} is below the floor for {row.groups_below_floor}.")
     for name in goals:
@@ -38,6 +42,16 @@ def exclusion_notes(
                 f"{name_some(undefined, 3)}."
             )
     return notes
+
+
+def seed_notes(points: pd.DataFrame, shifts: Shifts) -> list[str]:
+    raw = points[points["postprocess"] == RAW].itertuples()
+    if not (names := [row.label for row in raw if (row.cell, row.config, RAW) in shifts]):
+        return []
+    return [
+        f"The seeds of {name_some(names, 3)} are not all the baseline's, so the front goes by the "
+        "difference from it on the seeds that both have."
+    ]
 
 
 def noise_notes(points: pd.DataFrame) -> list[str]:

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.errors import InputError, suggest
-from analysis.fronts.caveats import exclusion_notes, noise_notes, transfer_notes
+from analysis.fronts.caveats import exclusion_notes, noise_notes, seed_notes, transfer_notes
 from analysis.fronts.point_names import name_points
+from analysis.fronts.seed_shifts import Shifts, seed_shifts, shifts_of
 from analysis.io.tables import column_key, find_column
 from analysis.measures.metrics import DEPLOYED_MEASURES, METRICS, UNCERTAINTY_MEASURES
 from analysis.results.columns import (
@@ -47,6 +48,8 @@ class Front:
     settings: list[str]
     target_fmr: float | None
     notes: list[str]
+    # On `dataset`, for the points whose seeds are not their baseline's. `points` keep plain means.
+    shifts: Shifts
     # A study's analysis adds the rest. To `points` it adds `front_chance`, and for final runs
     # the 95% interval of each objective, as `<objective>_low` and `<objective>_high`.
     # Each baseline with ever more noise in its scores: baseline, noise, and the objectives.
@@ -64,6 +67,10 @@ class Front:
         keys = zip(kept["config"], kept["postprocess"], strict=True)
         kept["label"] = [names.get(key, own) for key, own in zip(keys, kept["label"], strict=True)]
         return kept
+
+    def shifts_of(self, points: pd.DataFrame) -> pd.DataFrame:
+        """What to add to these points' objectives before they are set against each other."""
+        return shifts_of(points, self.shifts, list(self.objectives))
 
     def under(self, postprocess: str) -> Self:
         return replace(self, points=self.points[self.points["postprocess"] == postprocess])
@@ -169,7 +176,12 @@ def study_front(
     cells["below_floor"] = deciding.get("tmr", np.nan) < cells["min_tmr"]
     if tmr_floor != 0:
         cells["below_floor"] |= cells[GROUPS_BELOW_FLOOR].notna()
-    values = deciding[list(goals)].where(scored & ~cells["below_floor"]).to_numpy(float)
+    shifts = {
+        name: seed_shifts(rows[rows["dataset"] == name], list(goals))
+        for name in {chosen_on, shown_on}
+    }
+    places = deciding[list(goals)] + shifts_of(deciding, shifts[chosen_on], list(goals))
+    values = places.where(scored & ~cells["below_floor"]).to_numpy(float)
     cells["on_front"] = on_own_front(values, list(goals.values()), cells["postprocess"].to_numpy())
 
     used = rows[rows["dataset"].isin([shown_on, chosen_on])]
@@ -193,10 +205,11 @@ def study_front(
             "which flatters it."
         )
     notes += exclusion_notes(cells, deciding[scored], list(goals), chosen_on)
+    notes += seed_notes(points, shifts[shown_on])
     notes += noise_notes(points) if "fpd" in goals else []
     targets = rows.loc[rows["dataset"] == shown_on, "target_fmr"].dropna().unique()
     target = float(targets[0]) if len(targets) == 1 else None
-    return Front(points, goals, shown_on, chosen_on, settings, target, notes)
+    return Front(points, goals, shown_on, chosen_on, settings, target, notes, shifts[shown_on])
 
 
 def study_fronts(

@@ -12,9 +12,9 @@ from analysis.fronts.front import SYNTHETIC_NOTE, Front
 from analysis.measures.metrics import format_rate
 from analysis.report.pareto.points import figure_points
 from analysis.report.style import DAGGER_NOTE, with_dagger
-from analysis.report.tables.number_format import seed_count
 from analysis.results.cell_names import Chosen, display_name, is_chosen
 from analysis.results.columns import RAW, VALIDATION
+from analysis.results.seed_count import seed_count
 from analysis.verdicts.findings import Findings
 
 _MAX_CURVES = 6
@@ -46,7 +46,10 @@ class View:
     def where(self) -> str:
         """For a caption, such as "on rfw at FMR 1e-3"."""
         rate = self.front.target_fmr
-        return f"on {self.name}" + ("" if rate is None else f" at FMR {format_rate(rate)}")
+        if rate is None:
+            return f"on {self.name}"
+        # A set that is scored at a further FMR has that in its name.
+        return f"on {self.name.removesuffix(f' at {format_rate(rate)}')} at FMR {format_rate(rate)}"
 
     @cached_property
     def estimates(self) -> pd.DataFrame:

@@ -95,9 +95,9 @@ def _limited_by_people(
     if noise[group][0] < _CLUSTERED * noise[group][1] and (people or math.inf) >= ENOUGH_PEOPLE:
         return None
     return (
-        f"leaves FPD anywhere from {interval[0]:.2f} to {interval[1]:.2f}. The limit is the "
-        f"{f'{people:,}' if people else 'number of'} identities of {group}, so a higher FMR would "
-        "help little. Four times as many would about halve that interval."
+        f"leaves one model's FPD anywhere from {interval[0]:.2f} to {interval[1]:.2f}. The limit "
+        f"is the {f'{people:,}' if people else 'number of'} identities of {group}, so a higher FMR "
+        "would help little. Four times as many would about halve that interval."
     )
 
 

@@ -20,7 +20,7 @@ from analysis.verdicts.floor_check import check_floors
 from analysis.verdicts.front_chances import front_chances, hypervolume
 from analysis.verdicts.importances import importances_table
 from analysis.verdicts.noise_curve import noise_curve
-from analysis.verdicts.seed_means import estimates_table, pooled_histograms
+from analysis.verdicts.seed_means import estimates_table, matched_table, pooled_histograms
 
 
 def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], bytes]) -> Findings:
@@ -37,6 +37,7 @@ def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], by
     results, floors = check_floors(study, results, finals)
     fronts = study_fronts(results, study.objectives, study.datasets)
     comparisons = comparisons_table(study, finals, noise, floors)
+    standings = standings_table(study, finals, comparisons, noise, floors)
     chances = {
         front.dataset: front_chances(front, finals)
         for front in fronts
@@ -52,7 +53,8 @@ def analyse(study: StudySummary, results: pd.DataFrame, read: Callable[[str], by
         search_fronts=search_fronts(results, study.objectives, study.datasets),
         estimates=estimates,
         comparisons=comparisons,
-        standings=standings_table(study, finals, comparisons, noise, floors),
+        standings=standings,
+        matched=matched_table(finals, pd.concat([comparisons, standings])),
         effects=effects_table(study, finals, comparisons, floors),
         importances=importances_table(study, results),
         histograms={(r.dataset, r.label): pooled_histograms(r) for r in finals.values()},

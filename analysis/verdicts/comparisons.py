@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from analysis.measures.metrics import METRICS, group_column
 from analysis.results.claims import Claim
 from analysis.results.columns import RAW, VALIDATION
+from analysis.results.seed_count import seed_count
 from analysis.results.study_summary import StudySummary
 from analysis.verdicts.contrast import contrast_of
 from analysis.verdicts.final_runs import FinalRuns, Finals, claim_sides
@@ -45,6 +47,11 @@ def comparisons_table(
 def is_testable(rows: pd.DataFrame) -> pd.Series:
     """Which comparisons can have a verdict: those with two seeds, and those of two references."""
     return (rows["seeds"] > 1) | rows["fixed"].astype(bool)
+
+
+def seeds_of(rows: pd.DataFrame) -> str:
+    """Such as "3 to 5 seeds", for comparisons of which some have a trained side."""
+    return seed_count(rows.loc[~rows["fixed"], "seeds"])
 
 
 def declared_comparisons(
@@ -149,7 +156,13 @@ def comparison_row(
     contrast = contrast_of(runs, other, finals, study.baselines)
     alpha = verdict_alpha(family_size, study.looks)
     missed = floors.get((runs.dataset, runs.label), [])
-    judged = judge(contrast, metric, alpha, missed, floors.get((other.dataset, other.label), []))
+    # A floor is the baseline's. Against a rival that is less accurate still, it explains no gain.
+    is_baseline = other.cell == study.baselines.get(runs.cell)
+    is_excused = (
+        missed and not is_baseline and contrast.seeds and np.greater(*contrast.means("tmr"))
+    )
+    theirs = floors.get((other.dataset, other.label), [])
+    judged = judge(contrast, metric, alpha, [] if is_excused else missed, theirs)
     return asdict(judged) | {
         "dataset": runs.dataset,
         "label": runs.label,

@@ -9,7 +9,7 @@ from analysis.fronts.front import SYNTHETIC_NOTE, Front
 from analysis.measures.metrics import DEPLOYED, format_rate, metric_of
 from analysis.results.columns import RAW, REFERENCE, VALIDATION
 from analysis.results.study_summary import StudySummary
-from analysis.verdicts.comparisons import DECLARED, is_same_model
+from analysis.verdicts.comparisons import DECLARED, is_same_model, seeds_of
 from analysis.verdicts.contrast import Contrast
 from analysis.verdicts.final_runs import FinalRuns, Finals
 from analysis.verdicts.flags import NO_EFFECT
@@ -23,6 +23,8 @@ _NAMES = {name: name.upper() for name in ("tmr", "fpd", "fnd")} | {
 }
 # A deployed FMR is reported if it is this many times above or below its target.
 _OFF_TARGET = 1.25
+# Chances of being on the front that are this close differ only by the luck of the resampling.
+_CHANCE_NOISE = 0.02
 # By data set and label.
 _ByLabel = dict[tuple[str, str], FinalRuns]
 
@@ -156,14 +158,16 @@ def _undecided(rows: pd.DataFrame) -> Iterator[str]:
         ["dataset", "metric", "baseline"], sort=False
     ):
         names, described = list(own["label"].unique()), metric_of(metric)
-        size = own["detectable"].median()
-        missed = f"a difference in {own['tested'].iloc[0]} below {size:.2g}"
-        basis = "on this data" if own["fixed"].all() else f"with {own['seeds'].max()} seeds"
+        least, most = own["detectable"].agg(["min", "max"])
+        sizes = " to ".join(dict.fromkeys(f"{size:.2g}" for size in (least, most)))
+        missed = f"a difference in {own['tested'].iloc[0]} below {sizes}"
+        missed = "any difference" if most >= described.bounds[1] else missed
+        basis = "on this data" if own["fixed"].all() else f"with {seeds_of(own)}"
         yield (
             f"On {dataset}, {name_some(names, 4)} {'is' if len(names) == 1 else 'are'} not "
             f"distinguishable from {baseline} in {described.short}. "
-            f"That does not mean equal: {basis}, a typical comparison could miss "
-            f"{'any difference' if size >= described.bounds[1] else missed}."
+            f"That does not mean equal: {basis}, the test could miss {missed}"
+            f"{', depending on the method' if ' to ' in sizes else ''}."
         )
 
 
@@ -200,7 +204,7 @@ def _front_sentence(front: Front, study: StudySummary) -> str:
         return sentence
     units = "pairs" if study.datasets[front.chosen_on].identities is None else "identities"
     chance = members["front_chance"].max()
-    names = list(members.loc[members["front_chance"] == chance, "label"])
+    names = list(members.loc[members["front_chance"] >= chance - _CHANCE_NOISE, "label"])
     steadiest = (
         f"member is {names[0]}, which stays"
         if len(names) == 1
@@ -208,6 +212,6 @@ def _front_sentence(front: Front, study: StudySummary) -> str:
     )
     return (
         f"{sentence} Its most stable {steadiest} on it in "
-        f"{chance:.0%} of bootstrap resamples of {units}"
+        f"{'about ' * (len(names) > 1)}{chance:.0%} of bootstrap resamples of {units}"
         f"{' and seeds' if front.points['seeds'].max() > 1 else ''}."
     )

@@ -43,6 +43,9 @@ class Findings:
     comparisons: pd.DataFrame
     # The comparisons of each model with its own baseline, with the `margin` that figures draw.
     standings: pd.DataFrame
+    # As `estimates`, where the two sides of a comparison have unequal seeds: a side's means over
+    # only those that it shares with the label in `beside`.
+    matched: pd.DataFrame
     # dataset, factor, level, reference, metric, difference, low, high, detectable, verdict, cells,
     # flags, tested.
     # The mean change from an ablated factor's first level, over `cells` matched pairs of cells.
@@ -68,6 +71,12 @@ class Findings:
     @property
     def references(self) -> set[str]:
         return set(self.results.loc[self.results["role"] == REFERENCE, "cell"])
+
+    def means_beside(self, dataset: str, label: str, other: str) -> pd.Series:
+        """By metric, a model's means over the seeds on which it is compared with the other."""
+        tables = self.matched[self.matched["beside"] == other], self.estimates
+        matched, whole = (t[(t["dataset"] == dataset) & (t["label"] == label)] for t in tables)
+        return (matched if len(matched) else whole).set_index("metric")["value"].dropna()
 
     def tested_over(self, dataset: str) -> str:
         """The sources of chance that the verdicts on this data set allow for, in words."""

@@ -18,7 +18,7 @@ def front_chances(front: Front, finals: Finals) -> dict[tuple[str, str], float]:
     not to all, pooled over them. `front` must be on the data set that chose it.
     """
     columns = list(dict.fromkeys([*front.objectives, "tmr"]))
-    points = front.distinct.set_index(CONFIGURATION)
+    points = front.distinct.set_index(CONFIGURATION, drop=False)
     found = {(r.config, r.postprocess): r for r in finals.values() if r.dataset == front.dataset}
     if not (keys := [key for key in points.index if key in found]):
         return {}
@@ -46,6 +46,7 @@ def front_chances(front: Front, finals: Finals) -> dict[tuple[str, str], float]:
     setting = tmr[:, [places.get((runs.config, RAW), best) if runs else best for runs in baselines]]
     floor = floors.to_numpy(float) * setting / setting.mean(axis=0).clip(min=1e-12)
     worlds = np.where((tmr < floor)[..., None], np.nan, worlds[..., : len(front.objectives)])
+    worlds += front.shifts_of(points).to_numpy()
     directions, postprocess = list(front.objectives.values()), np.array([key[1] for key in keys])
     counts = sum(on_own_front(world, directions, postprocess) for world in worlds)
     return dict(zip(keys, (np.asarray(counts) / (2 * DRAWS)).tolist(), strict=True))
@@ -71,7 +72,7 @@ def _centred(replicates: Array) -> Array:
 
 def hypervolume(front: Front) -> float | None:
     """The share of the unit box that the members dominate. An unbounded ratio x counts as 1 / x."""
-    members = front.members[list(front.objectives)].dropna()
+    members = (front.members[list(front.objectives)] + front.shifts_of(front.members)).dropna()
     if members.empty:
         return None
     gains = []

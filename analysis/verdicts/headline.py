@@ -9,7 +9,7 @@ from analysis.measures.metrics import metric_of
 from analysis.results.cell_names import display_name
 from analysis.results.columns import RAW
 from analysis.results.study_summary import StudySummary
-from analysis.verdicts.comparisons import DECLARED, is_testable
+from analysis.verdicts.comparisons import DECLARED, is_testable, seeds_of
 from analysis.verdicts.findings import Findings
 from analysis.verdicts.flags import NEEDS_GROUP_LABELS
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, UNDECIDED, UNTESTED, WORSE
@@ -34,6 +34,8 @@ _VERDICTS = {
     UNDECIDED: ("shows no clear difference", "show no clear difference"),
     UNTESTED: ("has no verdict", "have no verdict"),
 }
+# A gain in one group's own rate need not be more even.
+_LEVELLED_RATE = ("gains, but harms a group", "gain, but harm a group")
 _MAX_NAMES = 3
 
 
@@ -69,10 +71,11 @@ def headline(findings: Findings) -> str:
         first, link = f"{first}: {_changes(findings, lead)}", f"; also against {rival},"
     else:
         first = f"no {'claimed ' * bool(study.cells)}gain over {rival} in {short} is shown"
-        link = ":" if others["fixed"].all() else f" with {others['seeds'].max()} seeds:"
+        link = ":" if others["fixed"].all() else f" with {seeds_of(others)}:"
     clauses = []
     for verdict, words in _VERDICTS.items():
         labels = others.loc[others["verdict"] == verdict, "label"]
+        words = _LEVELLED_RATE if verdict == LEVELLED_DOWN and "/" in lead.metric else words
         clauses += [_clause(study, labels, words)] if len(labels) else []
     for metric, own in losses.groupby("metric", sort=False):
         clauses.append(
@@ -92,11 +95,8 @@ def _clause(study: StudySummary, labels: pd.Series, words: tuple[str, str]) -> s
 
 def _changes(findings: Findings, row: Any) -> str:
     """The measure that gained, and those that may have paid for it."""
-    own = findings.estimates[findings.estimates["dataset"] == row.dataset].dropna(subset="value")
-    before, after = (
-        own[own["label"] == label].set_index("metric")["value"]
-        for label in (row.baseline, row.label)
-    )
+    before = findings.means_beside(row.dataset, row.baseline, row.label)
+    after = findings.means_beside(row.dataset, row.label, row.baseline)
     changes, phrases = (after - before).dropna(), []
     for name in dict.fromkeys([row.metric, *BESIDE.get(row.metric, ["tmr"])]):
         if name not in changes:

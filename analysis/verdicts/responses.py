@@ -54,7 +54,8 @@ def _ablated(findings: Findings, front: Front) -> Iterator[dict[str, Any]]:
     own = findings.standings[findings.standings["dataset"] == front.dataset]
     harmful = set(own.loc[(own["verdict"] == LEVELLED_DOWN) | own["below_floor"], "label"])
     picks = front.points[front.points["role"].isin(["final", REFERENCE])]
-    picks = picks[picks["postprocess"] == RAW]
+    picks = picks[picks["postprocess"] == RAW].copy()
+    picks[list(front.objectives)] += front.shifts_of(picks)
     means = {row["cell"]: row for row in picks.to_dict("records")}
     for name, cell in findings.study.cells.items():
         about: dict[str, Any] = {"method": cell.variant or "", "is_search": False}

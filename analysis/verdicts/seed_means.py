@@ -9,7 +9,7 @@ import pandas as pd
 
 from analysis.measures.histograms import BINS, Histograms
 from analysis.measures.metrics import OWN_TMR, bounds_of, group_column
-from analysis.verdicts.final_runs import FinalRuns, Finals
+from analysis.verdicts.final_runs import FinalRuns, Finals, shared_seeds
 from analysis.verdicts.paired_test import mean_interval
 
 _COLUMNS = (
@@ -21,6 +21,24 @@ _UNKNOWN = (np.nan, np.nan)
 
 def estimates_table(finals: Finals) -> pd.DataFrame:
     return pd.DataFrame([row for runs in finals.values() for row in _rows(runs)], columns=_COLUMNS)
+
+
+def matched_table(finals: Finals, comparisons: pd.DataFrame) -> pd.DataFrame:
+    """The estimates of each side of a comparison that has seeds which the other side lacks.
+
+    They are over the seeds that both have. `beside` names the other side.
+    """
+    by_label = {(runs.dataset, runs.label): runs for runs in finals.values()}
+    pairs = comparisons[["dataset", "label", "baseline"]].to_numpy()
+    rows = []
+    for dataset, *labels in dict.fromkeys((name, *sorted(sides)) for name, *sides in pairs):
+        sides = [by_label[dataset, label] for label in labels]
+        seeds = shared_seeds(sides)
+        for runs, other in (sides, sides[::-1]):
+            if 0 < len(seeds) < len(runs.by_seed):
+                matched = replace(runs, by_seed={seed: runs.by_seed[seed] for seed in seeds})
+                rows += [(*row, other.label) for row in _rows(matched)]
+    return pd.DataFrame(rows, columns=[*_COLUMNS, "beside"])
 
 
 def _rows(runs: FinalRuns) -> Iterator[tuple[Any, ...]]:

@@ -25,6 +25,7 @@ class Layout:
     def __init__(self, rows: pd.DataFrame, names: list[str], columns_wide: float) -> None:
         self.is_named = _to_name(rows, int(_MAX_NAMES * columns_wide))
         self.is_far = _is_collapsed(rows) if names[-1] == "tmr" else np.zeros(len(rows), bool)
+        rows = rows.assign(**{name: rows[name] + rows[f"{name}_shift"] for name in names})
         self._arrange(rows, names, columns_wide)
         # The scale can reach a far point after all. It then takes its true place.
         heights = rows[names[-1]].to_numpy(float) * self.scales[1]
@@ -42,7 +43,8 @@ class Layout:
             for own in ([rows.index, rows[names]], [0 * rows.index, spreads])
         )
         self.has_bars = margins.any(axis=1) & ~self.is_far
-        noise = np.median(margins[self.has_bars], axis=0) if self.has_bars.any() else np.zeros(2)
+        # The typical interval that the title states.
+        noise = np.nan_to_num([0, *spreads.astype(float).median()])[-2:] * self.scales
         if not is_listed:
             # More bars would hide the points. The marks and the caption speak for the rest.
             margins[:, len(names) - 1] = 0

@@ -24,8 +24,8 @@ def figure_points(
 ) -> pd.DataFrame:
     """The front's points, those that a reader most needs first. Only `findings` give verdicts.
 
-    This adds `name`, `method`, `is_baseline`, `is_claimed`, `is_better`, a `<measure>_margin` and
-    `<measure>_verdict` for each axis, and the `legend`, `shape`, `colour` and `fill` of a mark.
+    This adds `name`, `method`, `is_baseline`, `is_claimed`, `is_better`, a `<measure>_margin`,
+    `_verdict` and `_shift` for each axis, and the `legend`, `shape`, `colour` and `fill` of a mark.
     With findings, it also adds what the verdicts were `tested_over`. Search trials take the colours
     that the methods have in other figures, whose order is `series`.
     """
@@ -43,8 +43,9 @@ def figure_points(
     rows = replace(front, points=kept).distinct.reset_index(drop=True).copy()
     rows["is_baseline"] = rows["config"].isin(baselines["config"])
     rows["name"], rows["method"], rows["is_claimed"] = rows["label"], rows["cell"], False
-    for name in front.objectives:
+    for name, shifts in front.shifts_of(rows).items():
         rows[f"{name}_margin"], rows[f"{name}_verdict"] = float("nan"), UNTESTED
+        rows[f"{name}_shift"] = shifts
     if findings and len(rows):
         _add_findings(rows, front, findings)
     pairs = zip(rows["name"], rows["postprocess"], strict=True)

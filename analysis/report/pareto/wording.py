@@ -15,8 +15,8 @@ from analysis.measures.metrics import METRICS, WITHOUT_FMR, format_rate
 from analysis.report.canvas import Spot
 from analysis.report.pareto.layout import Layout
 from analysis.report.style import DAGGER_NOTE, metric_name, one_line, scale_of, with_dagger
-from analysis.report.tables.number_format import seed_count
 from analysis.results.columns import RAW, REFERENCE, SEED_STD
+from analysis.results.seed_count import seed_count
 from analysis.verdicts.paired_test import UNDECIDED, UNTESTED
 from analysis.verdicts.signed_gini import RATES
 

@@ -44,7 +44,15 @@ def main_table(view: View) -> Table | None:
     below |= set(standings.loc[standings["below_floor"].isin([True]), "label"])
     columns = [Column("Method", "text")]
     firsts = [Entry(view.model_name(n, short=True) + _BELOW_FLOOR * (n in below)) for n in labels]
+    matched = _matched_rows(view, labels, standings)
+    firsts += [Entry(name) for name in matched]
     entries = [[*firsts, Entry("Typical interval of a difference")]]
+    if matched:
+        trained = estimates[~estimates["cell"].isin(view.findings.references)]
+        by_label = trained.set_index("label")["seeds"].to_dict()
+        counts = [*map(by_label.get, labels), *(own["seeds"].iloc[0] for own in matched.values())]
+        columns.append(Column("Seeds"))
+        entries.append([Entry(f"{count or ''}") for count in (*counts, None)])
     for block, names in blocks.items():
         names = [name for name in names if name in set(estimates["metric"])]
         form, scale = _format(estimates, standings, names), scale_of(block)
@@ -53,6 +61,7 @@ def main_table(view: View) -> Table | None:
             columns.append(Column(group, span=title) if group else Column(title))
             keys = [(label, name) for label in labels]
             entries.append([_entry(form, values.get(k), scale, verdicts.get(k, "")) for k in keys])
+            entries[-1] += [_entry(form, m["value"].get(name), scale, "") for m in matched.values()]
             last = f"±{form.number(scale * typical[name])}" if name in typical else ""
             entries[-1].append(Entry(last))
     shown = [name for names in blocks.values() for name in names]
@@ -70,12 +79,13 @@ def main_table(view: View) -> Table | None:
             " FPD and FND are 0 when the groups' FMRs and FNMRs are equal (ISO/IEC 19795-10)."
         )
     notes = [*_verdict_notes(view, judged, rows), *_other_claims(view, labels, judged)]
+    notes += ["A mark compares two rows that have the same seeds."] if matched else []
     notes += [f"{_BELOW_FLOOR} Below the accuracy floor."] if below & set(labels) else []
     return Table(
         f"main-{view.slug}",
         caption,
         columns,
-        list(zip(*entries, strict=True))[: len(labels) + bool(len(typical))],
+        list(zip(*entries, strict=True))[: len(firsts) + bool(len(typical))],
         rows.merge(judged[kept], on=kept[:2], how="left"),
         [" ".join([*notes, *view.notes(labels)])],
         is_compact=True,
@@ -100,6 +110,22 @@ def _labels(view: View) -> list[str]:
         if row.label == row_label(row.cell, row.postprocess)
         and (row.postprocess == RAW or row.cell in baselines or row.label in claimed)
     ]
+
+
+def _matched_rows(
+    view: View, labels: list[str], standings: pd.DataFrame
+) -> dict[str, pd.DataFrame]:
+    """By row name: a model once more, on only the seeds that it shares with another row."""
+    pairs = {frozenset(pair) for pair in standings[["label", "baseline"]].to_numpy()}
+    matched = view.findings.matched.dropna(subset="value")
+    matched = matched[matched["dataset"] == view.name].set_index("metric")
+    found: dict[str, pd.DataFrame] = {}
+    for pair, own in matched.groupby(["label", "beside"], sort=False):
+        is_new = not any(own["value"].equals(each["value"]) for each in found.values())
+        if frozenset(pair) in pairs and {*pair} <= {*labels} and is_new:
+            ours, theirs = (view.model_name(str(label), short=True) for label in pair)
+            found[f"{ours}, on the seeds of {theirs}"] = own
+    return found
 
 
 def _format(estimates: pd.DataFrame, standings: pd.DataFrame, names: list[str]) -> NumberFormat:

@@ -14,9 +14,10 @@ from analysis.measures.metrics import (
     group_column,
 )
 from analysis.report.style import metric_name
-from analysis.report.tables.number_format import UNDEFINED, NumberFormat, count, seed_count
+from analysis.report.tables.number_format import UNDEFINED, NumberFormat, count
 from analysis.report.tables.table import Column, Entry, Table
 from analysis.report.view import View
+from analysis.results.seed_count import seed_count
 
 _COUNTS = {"false_matches": "False matches", "false_non_matches": "False non-matches"}
 _COMBINED = ("garbe", "fdr", "inequity", "werm")

@@ -1,6 +1,5 @@
 """Numbers as the report prints them: one precision down a column, set by its uncertainty."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -48,11 +47,6 @@ def count(value: float | None) -> str:
     if value is None or pd.isna(value):
         return UNDEFINED
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"
-
-
-def seed_count(counts: Collection[float]) -> str:
-    ends = dict.fromkeys(f"{end(counts):.0f}" for end in (min, max))
-    return f"{' to '.join(ends)} {'seed' if list(ends) == ['1'] else 'seeds'}"
 
 
 def _positive(numbers: pd.Series) -> np.ndarray:

@@ -6,10 +6,11 @@ import pandas as pd
 
 from analysis.measures.metrics import metric_of
 from analysis.report.style import metric_name, with_dagger
-from analysis.report.tables.number_format import UNDEFINED, NumberFormat, seed_count
+from analysis.report.tables.number_format import UNDEFINED, NumberFormat
 from analysis.report.tables.table import Column, Entry, Table
 from analysis.report.view import View
 from analysis.results.columns import CANDIDATE
+from analysis.results.seed_count import seed_count
 from analysis.verdicts.comparisons import DECLARED
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, WORSE
 from analysis.verdicts.signed_gini import RATES

@@ -109,18 +109,30 @@ def test_a_collapsed_model_is_shown_without_flattening_the_rest():
     assert "_hidden (TMR 0.400)" in names_in(axes)
 
 
-@pytest.mark.parametrize("tmr", [0.6, 0.65, 0.67, 0.68, 0.69, 0.7])
-def test_a_model_is_called_far_below_the_scale_only_if_it_is(tmr):
+def layout_of(tmr, tmr_margins):
+    """A baseline, a model just below it, and one with this TMR that misses the floor."""
     rows = pd.DataFrame({"fpd": [0.4, 0.3, 0.2], "tmr": [0.75, 0.745, tmr]}).assign(
         role="final",
         method=list("ABC"),
         is_baseline=[True, False, False],
         below_floor=[False, False, True],
         on_front=False,
+        fpd_shift=0,
+        tmr_shift=0,
         fpd_margin=0.1,
-        tmr_margin=0.06,
+        tmr_margin=tmr_margins,
     )
-    layout = Layout(rows, GOALS, 1)
+    return Layout(rows, GOALS, 1)
+
+
+def test_the_scale_spans_the_typical_interval_of_all_points_even_far_ones():
+    layout = layout_of(0.1, [np.nan, 0.001, 0.059])
+    assert layout.is_far[2] and np.ptp(layout.limits[:, 1]) > 2 * 3
+
+
+@pytest.mark.parametrize("tmr", [0.6, 0.65, 0.67, 0.68, 0.69, 0.7])
+def test_a_model_is_called_far_below_the_scale_only_if_it_is(tmr):
+    layout = layout_of(tmr, 0.06)
     if layout.is_far[2]:
         assert 100 * tmr <= layout.limits[0, 1]
     else:

@@ -228,3 +228,25 @@ def test_a_threshold_that_misses_its_fmr_on_a_test_set_is_in_the_conclusion():
         summary.datasets["validation"].fmr = target
         text = " ".join(analyse(summary, results, study.files.__getitem__).conclusion)
         assert ("on validation gives" in text) == is_said
+
+
+@pytest.mark.slow
+def test_the_baselines_floor_does_not_spoil_a_gain_over_a_poorer_rival():
+    methods = {
+        "Base": method(0, 4.0, groups=2),
+        "Middling": method(0, 3.0, groups=2),
+        "Poor": method(0, 2.0, groups=2),
+    }
+    study = SimulatedStudy(methods, {"test": People(0, 2, 70, 3)}, "Base", fmr=0.02)
+    claim = Claim(cell="Middling", against="Poor", metric="fnmr/A", dataset="test")
+    summary = study.summary().model_copy(update={"claims": [claim]})
+    results = study.results().assign(min_tmr=0.0)
+    row = analyse(summary, results, study.files.get).comparisons.iloc[0]
+    assert (row["baseline"], row["below_floor"], row["verdict"]) == ("Poor", True, "better")
+
+
+@pytest.mark.slow
+def test_what_could_be_missed_is_said_for_the_least_and_most_sensitive_claim(findings):
+    rows = findings.comparisons.query("family == 'declared' and verdict == 'not distinguishable'")
+    least, most = sorted(rows["detectable"])
+    assert f"below {least:.2g} to {most:.2g}, depending on" in " ".join(findings.conclusion)
