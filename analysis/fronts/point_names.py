@@ -1,11 +1,15 @@
 """Names for a front's points: the cell, and the settings that tell its configurations apart."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from analysis.results.columns import CANDIDATE, row_label
+
+# They tell any two floats apart.
+_ALL_DIGITS = 17
 
 
 def name_points(cells: pd.DataFrame, settings: list[str]) -> pd.Series:
@@ -15,8 +19,9 @@ def name_points(cells: pd.DataFrame, settings: list[str]) -> pd.Series:
         name = row_label(cell, postprocess)
         varying = [key for key in settings if _varies(group[key])]
         is_plain = ~group["role"].isin(["search", CANDIDATE])
+        digits = _digits(group[group["role"] == CANDIDATE], varying)
         for index, row in group.to_dict("index").items():
-            detail = _short_settings(row, varying)
+            detail = _short_settings(row, varying, digits)
             if is_plain[index] and is_plain.sum() == 1:
                 detail = ""
             labels[index] = f"{name}: {detail}" if detail else name
@@ -28,14 +33,23 @@ def _varies(column: pd.Series) -> bool:
     return column.nunique() > 1 or column.count() == 1 < len(column)
 
 
-def _short_settings(row: Mapping[str, object], keys: list[str]) -> str:
+def _digits(candidates: pd.DataFrame, keys: list[str]) -> int:
+    """The fewest that give each candidate a name of its own, since results are looked up by it."""
+    rows = candidates.to_dict("records") if len(candidates) > 1 else []
+    for digits in range(2, _ALL_DIGITS):
+        if len({_short_settings(row, keys, digits) for row in rows}) == len(rows):
+            return digits
+    return _ALL_DIGITS
+
+
+def _short_settings(row: Mapping[Any, object], keys: list[str], digits: int) -> str:
     parts = []
     for key in keys:
         value = row[key]
         if isinstance(value, str) and value != "none":
             parts.append(value)  # a word such as semi_hard says what it sets
         elif pd.isna(value) is not True:
-            parts.append(f"{short_key(key, keys)}={format_value(value, 2)}")
+            parts.append(f"{short_key(key, keys)}={format_value(value, digits)}")
     return ", ".join(parts)
 
 

@@ -239,3 +239,11 @@ def test_the_spread_of_accuracy_over_seeds_is_not_that_between_groups():
     paper = pd.DataFrame([{"accuracy": 0.9, "accuracy_std": 0.02, "tmr": 0.8, "tmr_std": 0.01}])
     (point,) = table_front(paper, ["accuracy", "tmr"]).points.to_dict("records")
     assert math.isnan(point["accuracy_seed_std"]) and point["tmr_seed_std"] == 0.01
+
+
+def test_candidates_whose_settings_round_alike_have_names_of_their_own():
+    rows = (
+        row(f"c{weight}", 0.8, 0.4, cell="A", role=role, **{"pair_loss.weight": weight})
+        for weight, role in ((1.0, "final"), (0.521, "candidate"), (0.524, "candidate"))
+    )
+    assert list(front_of(*rows).points["label"]) == ["A", "A: weight=0.521", "A: weight=0.524"]
