@@ -46,11 +46,11 @@ def exclusion_notes(
 
 def seed_notes(points: pd.DataFrame, shifts: Shifts) -> list[str]:
     raw = points[points["postprocess"] == RAW].itertuples()
-    if not (names := [row.label for row in raw if (row.cell, row.config, RAW) in shifts]):
+    if not (names := [row.label for row in raw if (str(row.config), RAW) in shifts]):
         return []
     return [
-        f"The seeds of {name_some(names, 3)} are not all the baseline's, so the front goes by the "
-        "difference from it on the seeds that both have."
+        f"Seeds are unequal, so the front places {name_some(names, 3)} by the difference from the "
+        "baseline, on the seeds that both have."
     ]
 
 

@@ -7,6 +7,7 @@ from analysis.fronts.front import study_front
 from analysis.report.pareto.figure import front_picture
 from analysis.report.pareto.points import figure_points
 from analysis.report.tables.main_table import main_table
+from analysis.report.tables.verdict_tables import front_table
 from analysis.report.view import make_views
 from analysis.verdicts.analyse import analyse
 from analysis.verdicts.headline import headline
@@ -42,7 +43,7 @@ def test_the_luck_of_a_seed_that_a_cell_lacks_does_not_decide_the_front(last):
         front = study_front(results_of({"Base": base, "Other": other}), GOALS)
         assert list(front.members["label"]) == members
         assert front.points.set_index("label").loc["Other", GOALS].tolist() == list(other[0])
-        assert "The seeds of Other are not all the baseline's" in " ".join(front.notes)
+        assert "Seeds are unequal, so the front places Other by" in " ".join(front.notes)
 
 
 def test_a_seed_that_only_the_cell_has_does_not_decide_it_either():
@@ -50,6 +51,24 @@ def test_a_seed_that_only_the_cell_has_does_not_decide_it_either():
     other = {0: (0.51, 0.69), 1: (0.51, 0.69), 2: (0.2, 0.9)}
     front = study_front(results_of({"Base": base, "Other": other}), GOALS)
     assert list(front.members["label"]) == ["Base"]
+
+
+def test_a_cell_moves_with_a_baseline_that_moves():
+    base = {0: (0.5, 0.7), 1: (0.5, 0.7), 2: (0.3, 0.8)}
+    middle, child = (dict.fromkeys((0, 1), point) for point in ((0.4, 0.71), (0.38, 0.72)))
+    results = results_of({"Base": base, "Middle": middle, "Child": child})
+    results.loc[results["cell"] == "Child", "baseline"] = "Middle"
+    assert list(study_front(results, GOALS).members["label"]) == ["Child"]
+
+
+def test_two_cells_with_one_configuration_stand_together():
+    base = {0: (0.5, 0.7), 1: (0.5, 0.7), 2: (0.3, 0.8)}
+    own = {0: (0.4, 0.6), 1: (0.4, 0.6), 2: (0.1, 0.7)}
+    results = results_of({"Base": base, "A": own, "B": {seed: own[seed] for seed in (0, 1)}})
+    front = study_front(
+        results.replace({"config": {"B": "A"}, "trial": {"B0": "A0", "B1": "A1"}}), GOALS
+    )
+    assert front.points["on_front"].all() and not front.shifts
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +104,11 @@ def test_the_main_table_has_the_baseline_on_a_cells_seeds(findings):
     (matched,) = [name for name in rows if name.startswith("Base, on the seeds of")]
     assert rows[matched] == rows["Twin"] != rows["Base"]
     assert (table.columns[1].title, rows["Twin"][0], rows["Base"][0]) == ("Seeds", "3", "4")
+
+
+@pytest.mark.slow
+def test_the_table_of_the_front_says_that_it_does_not_go_by_its_means(findings):
+    assert "Seeds are unequal" in front_table(make_views(findings)[0]).notes[0]
 
 
 @pytest.mark.slow
