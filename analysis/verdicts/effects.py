@@ -1,6 +1,6 @@
-"""Each ablated factor's main effect, over the cells that differ in it alone."""
+"""Each ablated factor's main effect, over the cells that differ in no other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -106,6 +106,15 @@ def _mean_effect(
     return asdict(judged) | {"flags": [*judged.flags, *dict.fromkeys(flags)]}
 
 
+def _levels(factor: str, places: Iterable[dict[str, str]]) -> list[str]:
+    """In the order of `ablate`, even if an earlier variant fixes one of them."""
+    by_variant: dict[str | None, dict[str, None]] = {}
+    for place in (place for place in places if factor in place):
+        by_variant.setdefault(place.get(_VARIANT), {})[place[factor]] = None
+    fullest_first = sorted(by_variant.values(), key=len, reverse=True)
+    return list(dict.fromkeys(level for levels in fullest_first for level in levels))
+
+
 def _contrasts(study: StudySummary) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]:
     """Each level of a factor against its first, and the pairs of cells that differ only so."""
     if not any(cell.factors for cell in study.cells.values()):
@@ -115,7 +124,7 @@ def _contrasts(study: StudySummary) -> Iterator[tuple[dict[str, str], list[tuple
         for name, cell in study.cells.items()
     }
     for factor in dict.fromkeys(key for place in places.values() for key in place):
-        reference, *levels = dict.fromkeys(p[factor] for p in places.values() if factor in p)
+        reference, *levels = _levels(factor, places.values())
         for level in levels:
             pairs = [
                 (name, other)

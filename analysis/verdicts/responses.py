@@ -71,12 +71,15 @@ def _ablated(findings: Findings, front: Front) -> Iterator[dict[str, Any]]:
 def trend(trials: pd.DataFrame, goal: str) -> str:
     """Spearman's correlation of a number with an objective, in words.
 
-    Trials below the floor are left out, since poor models look fair.
+    Trials below the floor are left out, since poor models look fair. A method's ablated cells often
+    try the same values on the same seed, and those count once.
     """
     trials, name = trials[~trials["below_floor"]].dropna(subset=goal), METRICS[goal].short
+    repeat = trials.groupby(["cell", "level"]).cumcount()
+    trials = trials.groupby(["level", repeat])[goal].mean().reset_index("level")
     levels = trials["level"].astype(float)
     if len(trials) < MIN_TRIALS or min(levels.nunique(), trials[goal].nunique()) < 2:
-        return f"too few trials are above the floor to show a trend in {name}"
+        return f"too few different trials are above the floor to show a trend in {name}"
     rho, p = stats.spearmanr(levels, trials[goal])
     way = "shows no clear trend" if p > 0.05 else "rises with it" if rho > 0 else "falls with it"
     return f"{name} {way} (rank correlation {rho:.2f}, {len(trials)} trials)"

@@ -10,7 +10,12 @@ from matplotlib.ticker import MaxNLocator
 from analysis.measures.metrics import metric_of
 from analysis.report.canvas import Picture, finish, marker, panel_grid
 from analysis.report.style import GREY, INK, VERDICT_LOOKS, WIDTHS, scale_of, wrapped
-from analysis.report.tables.verdict_tables import comparison_caption, main_comparisons, signed_notes
+from analysis.report.tables.verdict_tables import (
+    comparison_caption,
+    main_comparisons,
+    searched_too,
+    signed_notes,
+)
 from analysis.report.view import View
 from analysis.results.columns import RAW
 from analysis.verdicts.comparisons import DECLARED
@@ -42,7 +47,7 @@ def effect_figure(view: View) -> Picture | None:
     if rows.empty:
         return None
     names = [f"{row.factor}: {row.level} against {row.reference}" for row in rows.itertuples()]
-    note = f"Each ablated factor's mean effect {view.where}, with its interval."
+    note = f"Each ablated factor's mean effect {view.where}, with its interval.{searched_too(view)}"
     return _forest(rows.assign(name=names, bold=False), [note, *view.notes()])
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from analysis.fronts.caveats import seed_notes
 from analysis.measures.metrics import metric_of
 from analysis.report.style import metric_name, with_dagger
 from analysis.report.tables.number_format import UNDEFINED, NumberFormat
@@ -81,6 +82,12 @@ def _comparisons(view: View, rows: pd.DataFrame, kind: str) -> Table | None:
     return _judged(view, kind, comparison_caption(view, rows), first, body, rows)
 
 
+def searched_too(view: View) -> str:
+    """The end of a caption on effects."""
+    is_searched = any(cell.searched for cell in view.findings.study.cells.values())
+    return " Each cell has its own search's settings, and an effect includes them." * is_searched
+
+
 def effect_table(view: View) -> Table | None:
     rows = view.rows_of(view.findings.effects)
     if rows.empty:
@@ -97,7 +104,7 @@ def effect_table(view: View) -> Table | None:
     ]
     caption = (
         f"Each ablated factor's effect {view.where}: the mean change over pairs of cells that "
-        "differ in it alone, with its interval."
+        f"differ in no other factor, with its interval.{searched_too(view)}"
     )
     first = [Column("Factor", "text"), Column("Measure", "word"), Column("Pairs of cells")]
     return _judged(view, "effects", caption, first, body, rows)
@@ -157,7 +164,7 @@ def front_table(view: View) -> Table | None:
         ],
         body,
         rows,
-        view.notes(rows["label"]),
+        [*seed_notes(points, view.front.shifts), *view.notes(rows["label"])],
     )
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from analysis.verdicts.analyse import analyse
 from analysis.verdicts.importances import importances_table
+from analysis.verdicts.responses import trend
 from testbed.simulated_study import SimulatedStudy
 from testbed.simulation import People
 from tests.analysis.simulated import method, simulated_study
@@ -100,3 +101,27 @@ def test_an_effect_over_several_cells_is_flagged_for_their_unequal_training():
         "head": ["Unequal training: 9 epochs against the other's 5."],
         "backbone": [],
     }
+
+
+def test_effects_start_at_the_first_ablated_level_though_an_earlier_variant_fixes_another():
+    places = {"Fixed": ("Fixed", "hard"), "x": ("Grid", "all"), "y": ("Grid", "hard")}
+    methods = {name: method(groups=2) for name in places}
+    study = SimulatedStudy(methods, {"test": People(0, 2, 20, 3)}, objectives=["tmr"])
+    summary = study.summary()
+    for name, (variant, level) in places.items():
+        summary.cells[name].variant, summary.cells[name].factors = variant, {"sampling": level}
+    effects = analyse(summary, study.results(), study.files.get).effects.set_index("factor")
+    assert effects.loc["sampling", ["level", "reference"]].tolist() == ["hard", "all"]
+
+
+def test_trials_that_ablated_cells_repeat_count_once_in_a_trend():
+    def trials(weights_by_cell):
+        return pd.DataFrame(
+            {"cell": cell, "level": str(weight), "tmr": 1 / weight, "below_floor": False}
+            for cell, weights in enumerate(weights_by_cell)
+            for weight in weights
+        )
+
+    assert trend(trials([[1, 2, 3]] * 4), "tmr").startswith("too few different trials")
+    assert "-1.00, 12 trials" in trend(trials(np.arange(1, 13).reshape(4, 3)), "tmr")
+    assert "-1.00, 12 trials" in trend(trials([[1, 2, 3] * 4]), "tmr")
