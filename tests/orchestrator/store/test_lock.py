@@ -1,5 +1,6 @@
 """Sweeps that meet at one output: alive, paused or killed, on this host or on another."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -44,6 +45,12 @@ def holder(folder, host):
             process.kill()
 
 
+def pause(process):
+    """The signal takes a moment, in which the holder could still renew its lease."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
 def assert_refused(files):
     with pytest.raises(InputError, match="another sweep is running"), hold_output(files):
         pass
@@ -63,7 +70,7 @@ def test_a_sweep_on_another_host_blocks_though_its_lock_is_local(tmp_path):
 def test_on_this_host_a_paused_sweep_blocks_and_a_killed_one_costs_no_wait(tmp_path, monkeypatch):
     files = Files(str(tmp_path))
     with holder(tmp_path, "here") as other:
-        other.send_signal(signal.SIGSTOP)
+        pause(other)
         assert_refused(files)
     monkeypatch.setattr(lease.time, "sleep", lambda seconds: pytest.fail("it waited"))
     assert files.exists(".lease") and not is_held(files)
@@ -81,7 +88,7 @@ def test_a_sweep_that_was_taken_over_while_paused_writes_nothing_more(tmp_path, 
 
     files = Files(str(tmp_path))
     with holder(tmp_path, "elsewhere") as old:
-        old.send_signal(signal.SIGSTOP)
+        pause(old)
         with hold_output(files) as held:
             token = files.read(".lease")
             if not has_ended:
