@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from analysis.measures.fairness import Array
 from analysis.measures.people import steadier_column
@@ -48,17 +47,6 @@ class Contrast:
     def is_fixed(self) -> bool:
         """Whether both sides are references, which are compared over identities alone."""
         return all(runs.is_fixed for runs in (*self.ours, *self.theirs))
-
-    @property
-    def scores_alike(self) -> bool:
-        """Whether all runs of a seed have the same score histograms, as only equal models do."""
-
-        def counts(runs: FinalRuns) -> list[NDArray[np.int64]]:
-            histograms = (runs.by_seed[seed].histograms for seed in self.seeds)
-            return [np.stack([each.impostor, each.mated]) for each in histograms]
-
-        first, *others = map(counts, (*self.ours, *self.theirs))
-        return bool(self.seeds) and all(np.array_equal(first, each) for each in others)
 
     @property
     def groups(self) -> tuple[str, ...]:

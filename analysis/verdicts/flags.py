@@ -40,8 +40,8 @@ def flags_of(
         and judged.verdict not in (UNDECIDED, UNTESTED)
     ):
         yield "It was tested over pairs, not people, and so is less sure than it looks."
-    if runs.config != other.config and not (runs.is_fixed or other.is_fixed):
-        yield from [NO_EFFECT] * contrast.scores_alike
+    if _score_alike(runs, other, contrast.seeds):
+        yield NO_EFFECT
     yield from inequalities(study, runs, other)
     described = metric_of(metric)
     gained = (judged.value > judged.baseline_value) == described.higher_is_better
@@ -49,6 +49,17 @@ def flags_of(
         yield from _within_noise(runs, metric, noise.get((runs.dataset, other.cell)))
     if runs.needs_group_labels:
         yield NEEDS_GROUP_LABELS
+
+
+def _score_alike(runs: FinalRuns, other: FinalRuns, seeds: list[int]) -> bool:
+    """Whether two trained configurations have equal score histograms, as only equal models do."""
+    if runs.config == other.config or runs.is_fixed or other.is_fixed or not seeds:
+        return False
+    pairs = ((runs.by_seed[seed].histograms, other.by_seed[seed].histograms) for seed in seeds)
+    return all(
+        np.array_equal(ours.impostor, theirs.impostor) and np.array_equal(ours.mated, theirs.mated)
+        for ours, theirs in pairs
+    )
 
 
 def inequalities(study: StudySummary, runs: FinalRuns, other: FinalRuns) -> Iterator[str]:

@@ -72,7 +72,8 @@ def _centred(replicates: Array) -> Array:
 
 def hypervolume(front: Front) -> float | None:
     """The share of the unit box that the members dominate. An unbounded ratio x counts as 1 / x."""
-    members = (front.members[list(front.objectives)] + front.shifts_of(front.members)).dropna()
+    members = front.members
+    members = (members[list(front.objectives)] + front.shifts_of(members)).dropna()
     if members.empty:
         return None
     gains = []

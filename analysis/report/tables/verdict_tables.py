@@ -11,8 +11,7 @@ from analysis.report.tables.number_format import UNDEFINED, NumberFormat
 from analysis.report.tables.table import Column, Entry, Table
 from analysis.report.view import View
 from analysis.results.columns import CANDIDATE
-from analysis.results.seed_count import seed_count
-from analysis.verdicts.comparisons import DECLARED
+from analysis.verdicts.comparisons import DECLARED, seeds_of
 from analysis.verdicts.paired_test import BETTER, LEVELLED_DOWN, WORSE
 from analysis.verdicts.signed_gini import RATES
 
@@ -41,8 +40,7 @@ def main_comparisons(view: View) -> pd.DataFrame:
 def comparison_caption(view: View, rows: pd.DataFrame) -> str:
     baselines, sizes = rows["baseline"].unique(), rows.groupby("family")["comparisons"].max()
     families = " and ".join(f"{size:.0f} {family}" for family, size in sizes.items())
-    seeds = rows.loc[~rows["fixed"], "seeds"]
-    over = f" over {seed_count(seeds)}" if len(seeds) else ""
+    over = "" if rows["fixed"].all() else f" over {seeds_of(rows)}"
     return (
         f"Paired differences from {baselines[0] if len(baselines) == 1 else 'each baseline'} "
         f"{view.where}{over}, with 95% intervals corrected for "
