@@ -111,12 +111,9 @@ def effect_table(view: View) -> Table | None:
 def _judged(
     view: View, kind: str, caption: str, first: list[Column], body: list[Any], rows: pd.DataFrame
 ) -> Table:
-    notes = [
-        *signed_notes(rows),
-        *view.pooling_notes,
-        _DETECTABLE,
-        *view.notes(rows.get("label", ())),
-    ]
+    # An effect is judged from its own spread.
+    pooling = [] if kind == "effects" else view.pooling_notes
+    notes = [*signed_notes(rows), *pooling, _DETECTABLE, *view.notes(rows.get("label", ()))]
     values = rows.assign(flags=rows["flags"].map(" ".join))
     return Table(f"{kind}-{view.slug}", caption, [*first, *_JUDGEMENT], body, values, notes)
 
